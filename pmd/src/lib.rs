@@ -1,0 +1,32 @@
+//! Poll-mode drivers: they move bursts of frames between a port and a core's pool.
+//!
+//! A port has two halves. Each core owns a [`Queue`], which never blocks. Whatever can block
+//! belongs to the `Port`, which a control thread serves, or the caller where there are no threads.
+//! `PortSpec` reads `KIND:NAME[,key=value...]` and opens both.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+mod address;
+pub mod checksum;
+pub mod ip;
+mod packet;
+#[cfg(feature = "std")]
+mod port;
+mod queue;
+#[cfg(feature = "std")]
+mod spec;
+#[cfg(feature = "std")]
+mod wakeup;
+
+pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+pub use packet::{Burst, Checksum, Destination, Flags, Packet};
+#[cfg(feature = "std")]
+pub use port::{OpenError, OpenOptions, Opened, Port, QueueSeed};
+pub use queue::{Loss, Losses, MAX_BURST, Queue, Status};
+pub use smoltcp::time::{Duration, Instant};
+#[cfg(feature = "std")]
+pub use spec::{PortSpec, SpecError};
+#[cfg(feature = "std")]
+pub use wakeup::Wakeup;

@@ -1,0 +1,40 @@
+//! The `pollwire` command. Each subcommand is a module with its `Arguments` and a `run`.
+
+mod bench;
+mod failure;
+mod signals;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::failure::Failure;
+
+/// A poll-mode userspace IP stack for RDMA fabrics.
+#[derive(Parser)]
+#[command(name = "pollwire", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How much to say on standard error: off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    #[arg(env = "POLLWIRE_LOG", display_order = 100)]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Bench(bench::Arguments),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(cli.log);
+    log.with_target(false).init();
+    let outcome = match cli.command {
+        Command::Bench(arguments) => bench::run(arguments),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -11,6 +11,8 @@ extern crate alloc;
 mod address;
 pub mod checksum;
 pub mod ip;
+#[cfg(feature = "std")]
+mod os;
 mod packet;
 #[cfg(feature = "std")]
 mod port;

@@ -18,7 +18,10 @@ mod packet;
 mod port;
 mod queue;
 #[cfg(feature = "std")]
+mod shm;
+#[cfg(feature = "std")]
 mod spec;
+pub mod ud;
 #[cfg(feature = "std")]
 mod wakeup;
 

@@ -19,7 +19,7 @@ type Parser = fn(name: &str, &mut Settings<'_>) -> Result<Arc<dyn Driver>, SpecE
 /// Each kind of port, an example of it, and its parser.
 const KINDS: &[(&str, &str, Parser)] = &[
     // Fabrics.
-
+    ("shm", "shm:NAME", crate::shm::parse),
     // Ethernet.
 ];
 

@@ -4,6 +4,6 @@ mod memory;
 mod poller;
 mod socket;
 
-pub(crate) use memory::{SharedMemory, prefetch, prefetch_write};
+pub(crate) use memory::{Mapping, SharedMemory, prefetch, prefetch_write, sealed_file};
 pub(crate) use poller::Poller;
 pub(crate) use socket::{Channel, Listener};

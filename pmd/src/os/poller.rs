@@ -26,6 +26,12 @@ impl Poller {
         Ok(epoll::add(&self.0, member, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?)
     }
 
+    /// Reports the socket `member` once, when its peer hangs up.
+    pub(crate) fn add_hang_up(&self, member: impl AsFd) -> io::Result<()> {
+        let interest = EventFlags::RDHUP | EventFlags::ONESHOT;
+        Ok(epoll::add(&self.0, member, EventData::new_u64(0), interest)?)
+    }
+
     /// Forgets `member`. Closing it is not enough while another process has it open.
     pub(crate) fn remove(&self, member: impl AsFd) {
         // Fails only if it was not a member.

@@ -12,7 +12,8 @@ use rustix::net::{
 };
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const BACKLOG: i32 = 128;
+/// As many as the system allows: the peers of a `shm` port may all start at once.
+const BACKLOG: i32 = i32::MAX;
 
 /// Room for the descriptors of one message. The kernel closes any beyond these.
 const ANCILLARY: usize = rustix::cmsg_space!(ScmRights(8));

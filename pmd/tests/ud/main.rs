@@ -1,0 +1,4 @@
+//! The UD driver, over each device that needs no rig.
+
+mod host;
+mod shm;

@@ -1,0 +1,237 @@
+//! What is particular to `shm`.
+
+use std::process::{self, Command};
+use std::sync::Barrier;
+use std::{env, fs, thread};
+
+use pollwire_pmd::{Checksum, Flags, LinkAddress, Loss, OpenOptions, PortSpec};
+use pollwire_rig::{Child, wait_until};
+use rustix::process::Signal;
+
+use crate::host::{Host, frame, is_readable, udp_frames};
+
+/// A fabric that no other test is on.
+fn fabric() -> String {
+    let test = thread::current().name().unwrap().replace("::", ".");
+    format!("shm:{}-{}", &test[..test.len().min(48)], process::id())
+}
+
+fn pair(first: &str, second: &str) -> (Host, Host) {
+    let mut first = Host::open(&format!("{},{first}", fabric()));
+    let second = Host::open(&format!("{},{second}", fabric()));
+    first.step(0);
+    (first, second)
+}
+
+fn files() -> Vec<fs::DirEntry> {
+    let name = format!("-{}-", &fabric()[4..]);
+    let entries = fs::read_dir("/dev/shm").unwrap().flatten();
+    entries.filter(|entry| entry.file_name().to_string_lossy().contains(&name)).collect()
+}
+
+#[test]
+fn every_length_crosses_in_each_layout_with_and_without_a_grh() {
+    for (sender, receiver) in [("", ""), ("", "rx=flat"), ("grh=on", ""), ("grh=on", "rx=flat")] {
+        let (mut a, mut b) = pair(sender, receiver);
+        let frames: Vec<_> = (4..=4096).map(|len| frame(len, 0)).collect();
+        for frames in frames.chunks(100) {
+            frames.iter().for_each(|frame| a.send(b.address(), frame));
+            assert!(b.frames() == frames);
+        }
+        a.send(b.address(), &frame(3, 0));
+        a.send(b.address(), &frame(4097, 0));
+        assert_eq!((b.frames().len(), a.lost(Loss::TxBadLength)), (0, 2));
+    }
+}
+
+#[test]
+fn a_first_broadcast_reaches_those_already_there_and_can_be_answered() {
+    let mut old: Vec<_> = (0..12).map(|_| Host::open(&fabric())).collect();
+    let mut new = Host::open(&fabric());
+    new.send(new.broadcast(), &frame(60, 0));
+    let multicast = Flags { multicast: true, ..Flags::default() };
+    for host in &mut old {
+        assert_eq!(host.receive(0), [(frame(60, 0), multicast)]);
+        host.send(new.address(), &frame(60, 1));
+    }
+    assert_eq!(new.receive(0), vec![(frame(60, 1), Flags::default()); 12]);
+    assert!(new.port.describe().ends_with("other ports: 12"));
+}
+
+#[test]
+fn ports_that_start_together_hear_each_other_once() {
+    let (fabric, barrier) = (fabric(), Barrier::new(6));
+    thread::scope(|scope| {
+        for mark in 0..6 {
+            let (fabric, barrier) = (&fabric, &barrier);
+            scope.spawn(move || {
+                barrier.wait();
+                let mut host = Host::open(fabric);
+                barrier.wait();
+                host.step(0);
+                host.send(host.broadcast(), &frame(60, mark));
+                barrier.wait();
+                assert_eq!(host.frames().len(), 5);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_window_of_512_kib_fits_and_a_full_ring_holds_up_nobody_else() {
+    let (mut a, mut b) = pair("", "");
+    let mut c = Host::open(&fabric());
+    a.step(0);
+    for mss in [4052, 1460, 4052, 1460] {
+        let segments = (512_usize << 10).div_ceil(mss);
+        (0..segments).for_each(|mark| a.send(b.address(), &frame(mss + 44, mark)));
+        assert_eq!(b.frames().len(), segments);
+    }
+    (0..2000).for_each(|mark| a.send(b.address(), &frame(64, mark)));
+    a.send(c.address(), &frame(64, 0));
+    assert_eq!(c.frames(), [frame(64, 0)]);
+    let kept = 2000 - a.lost(Loss::TxPeerFull) as usize;
+    assert!(kept < 2000 && b.frames() == (0..kept).map(|mark| frame(64, mark)).collect::<Vec<_>>());
+    a.send(b.address(), &frame(64, 0));
+    assert_eq!(b.frames(), [frame(64, 0)]);
+}
+
+#[test]
+fn keys_match_as_on_infiniband() {
+    for (sender, receiver, admitted) in [
+        ("pkey=0x8001", "pkey=0x8001", true),
+        ("pkey=0x0001", "pkey=0x8001", true),
+        ("pkey=0x8001", "pkey=0x0001", true),
+        ("pkey=0x0001", "pkey=0x0001", false),
+        ("pkey=0x8001", "pkey=0x8002", false),
+        ("qkey=1", "qkey=2", false),
+    ] {
+        let (mut a, mut b) = pair(sender, receiver);
+        a.send(b.address(), &frame(64, 0));
+        let outcome = (b.frames().len(), b.lost(Loss::RxWrongKey));
+        assert_eq!(outcome, if admitted { (1, 0) } else { (0, 1) }, "{sender} to {receiver}");
+    }
+}
+
+#[test]
+fn only_a_first_queue_that_has_joined_hears_a_group() {
+    let options = OpenOptions { queues: 2, ..Default::default() };
+    let [mut a, mut b] = [(); 2].map(|()| Host::open_with(&fabric(), &options).unwrap());
+    a.step(0);
+    let group = a.broadcast().for_group("239.1.2.3".parse().unwrap());
+    a.queues[0].join(&group);
+    for joined in [false, true, false] {
+        if joined {
+            b.queues[0].join(&group)
+        } else {
+            b.queues[0].leave(&group)
+        }
+        a.send_from(1, group, &frame(200, 0), Flags::default());
+        assert_eq!((b.frames().len(), b.receive(1).len()), (joined.into(), 0));
+    }
+    assert_eq!((a.frames().len(), a.lost(Loss::RxOwnEcho)), (0, 3));
+    a.send(b.queues[1].status().address, &frame(64, 0));
+    assert_eq!((b.frames().len(), b.receive(1).len()), (0, 1));
+}
+
+#[test]
+fn checksum_status_crosses_unchanged_unless_either_side_is_off() {
+    let [unfilled, filled] = udp_frames();
+    let verified = Flags { header: Checksum::Verified, ..Flags::default() };
+    let sent = [
+        (unfilled, Flags::UNFILLED),
+        (filled.clone(), verified),
+        (filled.clone(), Flags::default()),
+    ];
+    for (sender, receiver) in [("", ""), ("csum=off", ""), ("", "csum=off")] {
+        let (mut a, mut b) = pair(sender, receiver);
+        sent.iter().for_each(|(frame, flags)| a.send_from(0, b.address(), frame, *flags));
+        match sender == receiver {
+            true => assert_eq!(b.receive(0), sent),
+            false => assert_eq!(b.receive(0), vec![(filled.clone(), Flags::default()); 3]),
+        }
+    }
+}
+
+#[test]
+fn a_frame_longer_than_the_receivers_mtu_is_a_counted_drop() {
+    let (mut a, mut b) = pair("mtu=9000", "mtu=2044");
+    [9004, 2049, 2048].iter().for_each(|&len| a.send(b.address(), &frame(len, 0)));
+    assert_eq!((b.frames(), b.lost(Loss::RxMalformed)), (vec![frame(2048, 0)], 2));
+}
+
+#[test]
+fn a_sleeper_is_woken_by_a_newcomer_and_by_each_frame() {
+    let mut a = Host::open(&fabric());
+    assert!(a.queues[0].arm());
+    let mut b = Host::open(&fabric());
+    assert!(is_readable(a.port.descriptor(), 0));
+    a.port.service();
+    assert!(!is_readable(a.port.descriptor(), 0));
+    // More wake-ups than a socket can hold.
+    for _ in 0..1000 {
+        assert!(is_readable(a.queues[0].descriptor(), 0));
+        a.queues[0].disarm();
+        a.frames();
+        assert!(a.queues[0].arm() && !is_readable(a.queues[0].descriptor(), 0));
+        b.send(a.address(), &frame(64, 0));
+    }
+    a.queues[0].disarm();
+    assert!(!a.queues[0].arm());
+}
+
+#[test]
+fn the_last_words_of_a_peer_are_delivered() {
+    let (mut a, mut b) = pair("", "");
+    b.send(a.address(), &frame(64, 0));
+    drop(b);
+    assert_eq!(a.frames(), [frame(64, 0)]);
+}
+
+#[test]
+fn a_killed_peer_becomes_unreachable_and_leaves_nothing() {
+    if let Ok(fabric) = env::var("VICTIM_ON") {
+        let mut victim = Host::open(&fabric);
+        victim.send(victim.broadcast(), victim.address().as_bytes());
+        return thread::sleep(std::time::Duration::from_secs(60));
+    }
+    let mut survivor = Host::open(&fabric());
+    let mut command = Command::new(env::current_exe().unwrap());
+    let mut victim =
+        Child::spawn(command.arg(thread::current().name().unwrap()).env("VICTIM_ON", fabric()));
+    let mut heard = Vec::new();
+    wait_until("the victim speaks", || {
+        heard = survivor.frames();
+        !heard.is_empty()
+    });
+    let address = LinkAddress::from_bytes(&heard[0]).unwrap();
+    survivor.send(address, &frame(64, 0));
+    assert_eq!(files().len(), 2);
+
+    victim.signal(Signal::KILL);
+    victim.wait();
+    wait_until("its entry goes", || {
+        survivor.step(0);
+        files().len() == 1 && survivor.port.describe().ends_with("other ports: 0")
+    });
+    survivor.send(address, &frame(64, 0));
+    assert_eq!(survivor.lost(Loss::TxUnreachable), 1);
+    let pool = survivor.pool.clone();
+    drop(survivor);
+    assert_eq!((files().len(), pool.available()), (0, pool.capacity()));
+}
+
+#[test]
+fn bad_specifications_name_the_fix() {
+    for (spec, expected) in [
+        ("shm:a/b", "letters, digits"),
+        ("shm:a,mtu=9001", "68 to 9000"),
+        ("shm:a,pkey=0x8000", "names no partition"),
+        ("shm:a,rx=wide", "scatter or flat"),
+    ] {
+        let error = spec.parse::<PortSpec>().unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+    let options = OpenOptions { mtu: Some(9000), ..Default::default() };
+    assert!(Host::open_with(&fabric(), &options).err().unwrap().fix.contains("mtu="));
+}

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod address;
 pub mod checksum;
+pub mod ib;
 pub mod ip;
 #[cfg(feature = "std")]
 mod os;

@@ -13,6 +13,8 @@ pub mod checksum;
 pub mod ib;
 pub mod ip;
 #[cfg(feature = "std")]
+pub mod memif;
+#[cfg(feature = "std")]
 mod os;
 mod packet;
 #[cfg(feature = "std")]

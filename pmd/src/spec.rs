@@ -21,6 +21,7 @@ const KINDS: &[(&str, &str, Parser)] = &[
     // Fabrics.
     ("shm", "shm:NAME", crate::shm::parse),
     // Ethernet.
+    ("memif", "memif:/run/vpp/memif.sock", crate::memif::parse),
 ];
 
 /// What is wrong with a specification, and how to write it.

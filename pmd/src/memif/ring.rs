@@ -183,7 +183,7 @@ impl Ring {
     pub(super) fn hint(&self, index: u16) -> *const u8 {
         let slot = self.slot(index);
         let region = self.regions.get(usize::from(slot.region.load(Relaxed)));
-        let start = region.map_or(self.header.cast(), SharedMemory::start);
+        let start = region.map_or(self.header.cast(), |region| region.start());
         start.as_ptr().wrapping_add(slot.offset.load(Relaxed) as usize)
     }
 

@@ -10,13 +10,19 @@ extern crate alloc;
 
 mod address;
 pub mod checksum;
+#[cfg(feature = "std")]
+mod frame;
 pub mod ib;
 pub mod ip;
+#[cfg(feature = "std")]
+mod link_watch;
 #[cfg(feature = "std")]
 pub mod memif;
 #[cfg(feature = "std")]
 mod os;
 mod packet;
+#[cfg(feature = "std")]
+mod pcap;
 #[cfg(feature = "std")]
 mod port;
 mod queue;
@@ -24,9 +30,13 @@ mod queue;
 mod shm;
 #[cfg(feature = "std")]
 mod spec;
+#[cfg(feature = "std")]
+mod tap;
 pub mod ud;
 #[cfg(feature = "std")]
 mod wakeup;
+#[cfg(feature = "std")]
+mod xdp;
 
 pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
 pub use packet::{Burst, Checksum, Destination, Flags, Packet};

@@ -22,6 +22,9 @@ const KINDS: &[(&str, &str, Parser)] = &[
     ("shm", "shm:NAME", crate::shm::parse),
     // Ethernet.
     ("memif", "memif:/run/vpp/memif.sock", crate::memif::parse),
+    ("xdp", "xdp:eth0", crate::xdp::parse),
+    ("tap", "tap:NAME", crate::tap::parse),
+    ("pcap", "pcap:FILE", crate::pcap::parse),
 ];
 
 /// What is wrong with a specification, and how to write it.

@@ -45,11 +45,21 @@ impl Mapping {
         if (fs::fstat(file)?.st_size as u64) < len as u64 {
             return Err(io::Error::other("the memory is smaller than announced"));
         }
+        Self::at(file.as_fd(), 0, len, prefault)
+    }
+
+    /// Maps `len` bytes at `offset` of a `file` that is known to stay backed, such as a kernel ring.
+    pub(crate) fn at(
+        file: BorrowedFd<'_>,
+        offset: u64,
+        len: usize,
+        prefault: bool,
+    ) -> io::Result<Self> {
         let mut flags = MapFlags::SHARED;
         flags.set(MapFlags::POPULATE, prefault);
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an address that nothing else uses.
-        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, flags, file, 0) }?;
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, flags, file, offset) }?;
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self { start, len })
     }

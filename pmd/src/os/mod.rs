@@ -1,9 +1,11 @@
-//! What the shared-memory drivers need of Linux and of the processor.
+//! What the drivers need of Linux and of the processor.
 
+mod interface;
 mod memory;
 mod poller;
 mod socket;
 
+pub(crate) use interface::{Interface, Request};
 pub(crate) use memory::{Mapping, SharedMemory, prefetch, prefetch_write, sealed_file};
 pub(crate) use poller::Poller;
 pub(crate) use socket::{Channel, Listener};

@@ -16,4 +16,4 @@ pub use agent::{Agent, Event, Reply, Transaction, TransferError};
 pub use mad::{Datagram, GlobalRoute, Header, MAD_LEN, Message, Method, Peer, Route};
 pub use port_state::{NotReady, Phase, PortState};
 pub use rmpp::Fault;
-pub use subnet::{Change, Link, Obstacle, Resolution, Subnet};
+pub use subnet::{Change, Link, Obstacle, Subnet};

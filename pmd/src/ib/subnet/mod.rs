@@ -12,7 +12,6 @@ use core::net::Ipv6Addr;
 
 use self::agenda::{Agenda, Urgency};
 pub use self::link::{Link, Obstacle};
-pub use self::target::Resolution;
 use self::target::Target;
 use super::agent::Agent;
 use super::mad::{Peer, Route};
@@ -22,8 +21,14 @@ use crate::{Duration, Instant, IpoibAddress, LinkKind};
 
 /// The longest pause before rejoining. A new subnet manager calls on every port at once.
 const REJOIN_SPREAD: Duration = Duration::from_millis(200);
-/// The least time between queries about one GID, whatever frames claim to come from it.
-const RECHECK_SPACING: Duration = Duration::from_secs(1);
+/// How long a route is kept after it was last asked for. Queues ask each minute for one in use.
+const KEEP: Duration = Duration::from_secs(150);
+/// How long a failure is remembered, for the sake of backing off.
+const KEEP_FAILURE: Duration = Duration::from_secs(10);
+/// The most peers and groups known at once. A subnet has 49,151 unicast LIDs.
+const MAX_TARGETS: usize = 1 << 16;
+/// The most queue pairs of one peer that await an answer. The rest must ask again.
+const MAX_ASKERS: usize = 64;
 
 /// What the owner of the queue pairs is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +41,8 @@ pub enum Change {
     Attach(Ipv6Addr, u16),
     /// Undo an `Attach`.
     Detach(Ipv6Addr, u16),
-    /// Send to a GID this way from now on.
-    Resolved(Ipv6Addr, Resolution),
+    /// The way to an address from now on, or that there is none for the present.
+    Path(IpoibAddress, Option<Route>),
 }
 
 /// A port that can talk to the SA and use the partition.
@@ -78,6 +83,8 @@ impl Subnet {
     /// Starts with the link down. `seed` should differ between ports: it keeps them out of step.
     pub fn new(pkey: u16, seed: u64) -> Self {
         let broadcast = IpoibAddress::broadcast(pkey).gid();
+        let mut listener = Target::new(broadcast);
+        listener.member = true;
         Self {
             pkey,
             broadcast,
@@ -85,7 +92,7 @@ impl Subnet {
             link: Err(Obstacle::Port(NotReady::NoLink)),
             group: None,
             join_at: None,
-            targets: [(broadcast, Target { member: true, ..Target::default() })].into(),
+            targets: [(broadcast, listener)].into(),
             agenda: Agenda::default(),
             client: Client::default(),
             changes: VecDeque::new(),
@@ -98,9 +105,9 @@ impl Subnet {
         self.link
     }
 
-    /// The way to a GID that is [wanted](Self::want).
-    pub fn resolution(&self, gid: Ipv6Addr) -> Option<Resolution> {
-        self.targets.get(&gid).map(|target| target.resolution)
+    /// The way to a GID, as last learned.
+    pub fn route(&self, gid: Ipv6Addr) -> Option<Route> {
+        self.targets.get(&gid)?.route
     }
 
     /// The agent, which the caller connects to the wire.
@@ -139,57 +146,50 @@ impl Subnet {
     /// Assumes that the SA has forgotten us, and that paths are stale. Traffic flows meanwhile.
     pub fn rejoin(&mut self, now: Instant) {
         self.forget_administrator();
-        self.targets.values_mut().for_each(|target| target.failures = 0);
         let pause = Duration::from_micros(self.random.u64(..=REJOIN_SPREAD.total_micros()));
         self.join_at = self.footing.is_some().then_some(now + pause);
     }
 
-    /// Asks for the way to a peer or group, which is then kept fresh until [released](Self::release).
-    pub fn want(&mut self, gid: Ipv6Addr, now: Instant) {
-        let target = self.targets.entry(gid).or_default();
-        target.senders += 1;
-        match target.resolution {
-            Resolution::Pending if target.senders == 1 && !target.member => self.recheck(gid, now),
-            Resolution::Pending => {}
-            found @ Resolution::Found(_) => self.changes.push_back(Change::Resolved(gid, found)),
-            Resolution::Unreachable => {
-                self.changes.push_back(Change::Resolved(gid, Resolution::Unreachable));
-                self.recheck(gid, now);
+    /// Asks for the way to a peer or group. The answer is a [`Change::Path`].
+    ///
+    /// A known route is given at once, and again after a check if it is old. One that is `doubted`
+    /// is checked first: anyone can claim a GID, so only the SA's word moves a peer.
+    pub fn resolve(&mut self, address: IpoibAddress, doubted: bool, now: Instant) {
+        let gid = address.gid();
+        if self.targets.len() >= MAX_TARGETS && !self.targets.contains_key(&gid) {
+            return self.changes.push_back(Change::Path(address, None));
+        }
+        let target = self.targets.entry(gid).or_insert_with(|| Target::new(gid));
+        target.kept_until = now + if target.route.is_some() { KEEP } else { KEEP_FAILURE };
+        let doubted = doubted && !target.is_kept_fresh();
+        if target.route.is_some() && !doubted {
+            self.changes.push_back(Change::Path(address, target.route));
+            if now < target.stale_at {
+                return;
             }
         }
-    }
-
-    /// Undoes one [`want`](Self::want).
-    pub fn release(&mut self, gid: Ipv6Addr) {
-        self.withdraw(gid, |target| target.senders = target.senders.saturating_sub(1));
+        if target.askers.len() < MAX_ASKERS {
+            target.askers.insert(address.qpn());
+        }
+        if !target.in_flight && !target.member {
+            let urgency = if target.failures == 0 { Urgency::Wanted } else { Urgency::Routine };
+            self.agenda.hasten(gid, urgency, now.max(target.recheck_at));
+        }
     }
 
     /// Starts listening to a group, which is created if need be.
     pub fn join(&mut self, mgid: Ipv6Addr, now: Instant) {
         if mgid.is_multicast() && mgid != self.broadcast {
-            self.targets.entry(mgid).or_default().member = true;
+            self.targets.entry(mgid).or_insert_with(|| Target::new(mgid)).member = true;
             self.agenda.set(mgid, Urgency::Membership, now);
         }
     }
 
     /// Stops listening to a group.
     pub fn leave(&mut self, mgid: Ipv6Addr) {
-        if mgid != self.broadcast {
-            self.withdraw(mgid, |target| target.member = false);
-        }
-    }
-
-    /// Takes the news that the port with `gid` sent a frame from `lid`. Anyone can claim a GID,
-    /// so a LID that differs from the path's is only a reason to ask the SA.
-    pub fn heard_from(&mut self, gid: Ipv6Addr, lid: u16, now: Instant) {
-        if let (Some(target), Some(footing)) = (self.targets.get_mut(&gid), &self.footing)
-            && !gid.is_multicast()
-            && !target.leads_to(lid, footing.port.path_mask())
-        {
-            target.heard_at = Some(lid);
-            if target.resolution != Resolution::Pending {
-                self.recheck(gid, now);
-            }
+        if let Some(target) = self.targets.get_mut(&mgid).filter(|_| mgid != self.broadcast) {
+            target.member = false;
+            target.attach(&mut self.changes);
         }
     }
 
@@ -220,6 +220,7 @@ impl Subnet {
         next_query.into_iter().chain(self.client.deadline()).min()
     }
 
+    /// Keeps the next appointment that is due, if there is one.
     fn ask_next(&mut self, now: Instant) -> Option<()> {
         let Footing { port, administrator, .. } = self.footing.as_ref()?;
         let (gid, query) = if self.join_at.take_if(|at| *at <= now).is_some() {
@@ -228,7 +229,16 @@ impl Subnet {
             let group = self.group.as_ref()?;
             let gid = self.agenda.take_due(now)?;
             let target = self.targets.get_mut(&gid)?;
-            (target.asked_at, target.heard_at) = (Some(now), None);
+            if !target.member && target.askers.is_empty() {
+                if now >= target.kept_until {
+                    self.targets.remove(&gid);
+                    return Some(());
+                } else if !target.is_kept_fresh() {
+                    self.agenda.set(gid, Urgency::Routine, target.kept_until);
+                    return Some(());
+                }
+            }
+            target.in_flight = true;
             let query = match (gid.is_multicast(), target.member) {
                 (false, _) => Path::find(port.gid, gid, self.pkey, group.traffic_class),
                 (true, true) => group.join_or_create(gid, port.gid),
@@ -251,8 +261,6 @@ impl Subnet {
             let (gid, lid, pkey_index) = (port.gid, port.lid, *pkey_index);
             Ok((group, route, Link { gid, lid, pkey_index, qkey: group.qkey, ip_mtu }))
         });
-        let pause = self.learn(self.broadcast, joined.map(|(_, route, _)| route));
-        self.join_at = Some(now + pause);
         match joined {
             Ok((group, _, link)) => {
                 // The join state also shows what the port's other users hold.
@@ -261,76 +269,43 @@ impl Subnet {
                     self.go_up(link, now);
                 }
             }
-            // Switches go on forwarding without their manager.
             Err(error) if error.is_inconclusive() && self.link.is_ok() => {}
             Err(error) => self.go_down(Obstacle::of_join(self.broadcast, error)),
         }
+        let Some(target) = self.targets.get_mut(&self.broadcast) else { return };
+        target.learn(joined.map(|(_, route, _)| route), now, &mut self.random, &mut self.changes);
+        self.join_at = Some(target.stale_at);
     }
 
     fn answered(&mut self, gid: Ipv6Addr, outcome: Result<Answer, SaError>, now: Instant) {
-        let Some(Footing { port, .. }) = self.footing.as_ref().filter(|_| self.link.is_ok()) else {
+        let (Some(footing), Some(target), Ok(_)) =
+            (&self.footing, self.targets.get_mut(&gid), self.link)
+        else {
             return;
         };
-        let path_mask = port.path_mask();
         let route = outcome.and_then(|answer| {
             let route = match gid.is_multicast() {
                 true => answer.record::<Group>()?.route(),
-                false => answer.record::<Path>()?.route(port),
+                false => answer.record::<Path>()?.route(&footing.port),
             };
             route.ok_or(SaError::Malformed)
         });
-        let pause = self.learn(gid, route);
-        let Some(target) = self.targets.get(&gid) else { return };
-        let urgency = target.urgency();
-        self.agenda.hasten(gid, urgency, now + pause);
-        // The peer may have moved while the query was out.
-        if target.heard_at.is_some_and(|lid| !target.leads_to(lid, path_mask)) {
-            self.recheck(gid, now);
-        } else if target.heard_at.is_some() {
-            self.agenda.set(gid, urgency, now + pause);
+        if route.is_ok() && (target.route.is_none() || !target.askers.is_empty()) {
+            target.kept_until = now + KEEP;
         }
+        target.learn(route, now, &mut self.random, &mut self.changes);
+        let urgency = if target.member { Urgency::Membership } else { Urgency::Routine };
+        self.agenda.hasten(gid, urgency, target.stale_at);
     }
 
-    /// Records the outcome of a query, and says how long to wait before the next.
-    fn learn(&mut self, gid: Ipv6Addr, outcome: Result<Route, SaError>) -> Duration {
-        let Some(target) = self.targets.get_mut(&gid) else { return Duration::ZERO };
-        let (resolution, pause) = match (outcome, target.resolution) {
-            (Ok(route), _) => {
-                target.failures = 0;
-                (Resolution::Found(route), target.lifetime(gid))
-            }
-            (Err(error), known @ Resolution::Found(_)) if error.is_inconclusive() => {
-                (known, target.back_off())
-            }
-            (Err(_), _) => (Resolution::Unreachable, target.back_off()),
-        };
-        resolve(gid, target, resolution, &mut self.changes);
-        Duration::from_micros(self.random.u64(pause.total_micros() / 2..=pause.total_micros()))
-    }
-
-    fn recheck(&mut self, gid: Ipv6Addr, now: Instant) {
-        if gid != self.broadcast {
-            let asked_at = self.targets.get(&gid).and_then(|target| target.asked_at);
-            let at = asked_at.map_or(now, |asked_at| now.max(asked_at + RECHECK_SPACING));
-            self.agenda.hasten(gid, Urgency::Wanted, at);
-        }
-    }
-
-    fn withdraw(&mut self, gid: Ipv6Addr, change: impl FnOnce(&mut Target)) {
-        let Some(target) = self.targets.get_mut(&gid) else { return };
-        change(target);
-        resolve(gid, target, target.resolution, &mut self.changes);
-        if target.senders == 0 && !target.member {
-            self.targets.remove(&gid);
-            self.agenda.cancel(gid);
-        }
-    }
-
+    /// Groups are joined again at once. A path is checked when it is next asked for.
     fn go_up(&mut self, link: Link, now: Instant) {
         self.link = Ok(link);
         self.changes.push_back(Change::Up(link));
-        for (&gid, target) in self.targets.iter().filter(|(gid, _)| **gid != self.broadcast) {
-            self.agenda.set(gid, target.urgency(), now);
+        for (&gid, target) in self.targets.iter_mut().filter(|(gid, _)| **gid != self.broadcast) {
+            (target.stale_at, target.recheck_at) = (now, now);
+            let urgency = if target.member { Urgency::Membership } else { Urgency::Routine };
+            self.agenda.set(gid, urgency, now);
         }
     }
 
@@ -340,31 +315,18 @@ impl Subnet {
         if was != self.link {
             self.changes.push_back(Change::Down(obstacle));
         }
-        if was.is_ok() {
-            for (&gid, target) in &mut self.targets {
-                resolve(gid, target, Resolution::Pending, &mut self.changes);
-            }
+        // The port may come back on another subnet, where the old LIDs lead to strangers.
+        for target in self.targets.values_mut().filter(|target| target.route.is_some()) {
+            target.route = None;
+            target.attach(&mut self.changes);
         }
     }
 
     fn forget_administrator(&mut self) {
         self.client.clear();
         (self.group, self.join_at) = (None, None);
+        for target in self.targets.values_mut() {
+            (target.in_flight, target.failures) = (false, 0);
+        }
     }
-}
-
-/// Sets a target's route, and brings its attachment into line.
-fn resolve(gid: Ipv6Addr, target: &mut Target, new: Resolution, changes: &mut VecDeque<Change>) {
-    let attached = match new {
-        Resolution::Found(route) if target.member => Some(route.lid),
-        _ => None,
-    };
-    if attached != target.attached {
-        changes.extend(target.attached.map(|mlid| Change::Detach(gid, mlid)));
-        changes.extend(attached.map(|mlid| Change::Attach(gid, mlid)));
-    }
-    if new != target.resolution {
-        changes.push_back(Change::Resolved(gid, new));
-    }
-    (target.resolution, target.attached) = (new, attached);
 }

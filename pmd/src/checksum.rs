@@ -54,6 +54,15 @@ impl Sum {
         self.folded().map(|byte| !byte)
     }
 
+    /// The same for UDP, where zero would mean that there is no checksum (RFC 768).
+    #[inline]
+    pub fn udp_checksum(self) -> [u8; 2] {
+        match self.checksum() {
+            [0, 0] => [0xff; 2],
+            checksum => checksum,
+        }
+    }
+
     /// Whether what was summed, checksum field included, is intact.
     #[inline]
     pub fn is_valid(self) -> bool {
@@ -141,11 +150,9 @@ pub fn fill(packet: &mut [u8], flags: &mut Flags) {
         let Some(at) = outline.transport_checksum_at() else { return };
         packet[at..at + 2].fill(0);
         let payload = &packet[outline.payload_at..outline.len];
-        let checksum = match (Sum::pseudo_header(packet, &outline) + Sum::of(payload)).checksum() {
-            // To UDP, zero means that there is no checksum (RFC 768).
-            [0, 0] if outline.protocol == protocol::UDP => [0xff; 2],
-            checksum => checksum,
-        };
+        let sum = Sum::pseudo_header(packet, &outline) + Sum::of(payload);
+        let checksum =
+            if outline.protocol == protocol::UDP { sum.udp_checksum() } else { sum.checksum() };
         packet[at..at + 2].copy_from_slice(&checksum);
     }
 }

@@ -1,0 +1,54 @@
+//! The capacity of every table. Each is allocated when the stack is made, and never grows.
+
+use crate::SocketLimits;
+
+/// The most cores that share their ports.
+pub const MAX_CORES: usize = 32;
+
+/// The most ports.
+pub const MAX_PORTS: usize = 64;
+
+/// Sizes for one core. The defaults suit a gateway for a large cluster.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// Ports, at most [`MAX_PORTS`]. Their ids count from zero.
+    pub ports: usize,
+    /// Frames that can wait in front of each port.
+    pub send_queue: usize,
+    /// Neighbors. Past this, one that has not been used lately is forgotten.
+    pub neighbors: usize,
+    /// Neighbors being asked for at a time.
+    pub probes: usize,
+    /// Packets waiting for their next hop to answer. Each holds a pool buffer.
+    pub waiting: usize,
+    /// Destinations whose route and neighbor are remembered, for each IP version.
+    pub destinations: usize,
+    /// Datagrams being reassembled at a time.
+    pub reassemblies: usize,
+    /// The longest IP payload that is reassembled.
+    pub reassembly_bytes: u16,
+    /// Multicast groups that sockets have joined.
+    pub groups: usize,
+    /// Addresses with a known path MTU, and addresses with a remembered drop.
+    pub remotes: usize,
+    /// TCP and UDP.
+    pub sockets: SocketLimits,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            ports: MAX_PORTS,
+            send_queue: 256,
+            neighbors: 32_768,
+            probes: 4096,
+            waiting: 512,
+            destinations: 16_384,
+            reassemblies: 64,
+            reassembly_bytes: u16::MAX,
+            groups: 64,
+            remotes: 4096,
+            sockets: SocketLimits::default(),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Passing a packet on to another host (RFC 1812 §5, RFC 8200).
+
+use core::net::IpAddr;
+
+use pollwire_pmd::checksum;
+use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, Outline, protocol};
+use pollwire_pmd::{Checksum, Packet};
+
+use super::egress::ethertype_of;
+use super::icmp::Complaint;
+use super::ingress::Header;
+use super::link::Link;
+use super::tally::Origin;
+use super::way::{Next, Way};
+use super::{Network, options};
+use crate::Discard;
+use crate::plan::{Action, Crossing, first_match, is_scoped};
+
+const TCP_HEADER: usize = 20;
+const TCP_SYN: u8 = 0x02;
+const DONT_FRAGMENT: u8 = 0x40;
+
+impl Network {
+    #[inline(always)]
+    pub(super) fn forward(&mut self, mut packet: Packet, header: &Header, from: Link, way: Way) {
+        let outline = &header.outline;
+        let (to, next) = match self.admit(&packet, header, from, way) {
+            Ok(exit) => exit,
+            Err(reason) => return self.reject(packet, reason, way),
+        };
+        count_hop(&mut packet, outline);
+        if outline.protocol == protocol::TCP
+            && packet.get(outline.payload_at + 13).is_some_and(|flags| flags & TCP_SYN != 0)
+            && self.plan.topology().clamp_mss
+        {
+            clamp_mss(&mut packet, *outline, from.mtu.min(to.mtu));
+        }
+        if outline.len <= to.mtu.into() {
+            self.emit(packet, ethertype_of(header.destination), to, next, Origin::Received);
+        } else {
+            self.forward_in_fragments(packet, to, next);
+        }
+    }
+
+    /// Decides whether a packet may go its `way`, without changing it.
+    #[inline(always)]
+    fn admit(
+        &self,
+        packet: &Packet,
+        header: &Header,
+        from: Link,
+        way: Way,
+    ) -> Result<(Link, Next), Discard> {
+        let (topology, outline) = (self.plan.topology(), &header.outline);
+        if !topology.forwarding {
+            return Err(Discard::NotForwarding);
+        }
+        if packet.flags.multicast
+            || stays_on_link(header.source)
+            || stays_on_link(header.destination)
+        {
+            return Err(Discard::Martian);
+        }
+        let (to, next) = match way {
+            Way::Out(to, next @ (Next::Neighbor(_) | Next::Unresolved(_))) => (to, next),
+            Way::Nowhere(reason) => return Err(reason),
+            // Another subnet's broadcast address (RFC 2644).
+            _ => return Err(Discard::Martian),
+        };
+        if outline.has_options() && !options::may_forward(packet, *outline) {
+            return Err(Discard::ForbiddenOption);
+        }
+        let verdict = match topology.rules.is_empty() {
+            true => None,
+            false => self.consult_rules(packet, *header, from, to)?,
+        };
+        let same_side = from.partition == to.partition || from.partition == 0 || to.partition == 0;
+        match verdict {
+            Some(Action::Deny) => return Err(Discard::DeniedByRule),
+            None if !same_side => return Err(Discard::DeniedBetweenPartitions),
+            _ => {}
+        }
+        if packet[hop_limit_at(outline)] <= 1 {
+            return Err(Discard::HopLimit);
+        }
+        if outline.len > to.mtu.into() && (outline.v6 || packet[6] & DONT_FRAGMENT != 0) {
+            return Err(Discard::TooBig);
+        }
+        Ok((to, next))
+    }
+
+    #[inline(never)]
+    fn consult_rules(
+        &self,
+        packet: &[u8],
+        Header { outline, source, destination }: Header,
+        from: Link,
+        to: Link,
+    ) -> Result<Option<Action>, Discard> {
+        let protocol = outline.protocol;
+        let ports = match (protocol, outline.fragment.map_or(0, |fragment| fragment.offset)) {
+            (protocol::TCP | protocol::UDP, 0) => {
+                let ports = packet[outline.payload_at..].first_chunk();
+                let &[a, b, c, d] = ports.ok_or(Discard::Malformed)?;
+                Some((u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])))
+            }
+            // Fragments cut so as to hide the header that rules look at (RFC 1858, RFC 7112).
+            (protocol::TCP, 8) => return Err(Discard::BadFragment),
+            _ if outline.v6 && options::is_extension_header(protocol) => {
+                return Err(Discard::BadFragment);
+            }
+            _ => None,
+        };
+        let crossing = Crossing { from: from.id, to: to.id, source, destination, protocol, ports };
+        Ok(first_match(&self.plan.topology().rules, &crossing))
+    }
+
+    /// Drops a packet that was not admitted, and tells its sender where that helps.
+    #[cold]
+    fn reject(&mut self, packet: Packet, reason: Discard, way: Way) {
+        self.drop_packet(Origin::Received, reason, &packet);
+        let complaint = match (reason, way) {
+            (Discard::NoRoute, _) => Complaint::NoRoute,
+            (Discard::HopLimit, _) => Complaint::HopLimit,
+            (Discard::TooBig, Way::Out(to, _)) => Complaint::TooBig(to.mtu),
+            _ => return,
+        };
+        self.complain(complaint, &packet);
+    }
+}
+
+/// Link-local addresses of either version (RFC 3927 §2.7, RFC 4291 §2.5.6).
+#[inline(always)]
+fn stays_on_link(address: IpAddr) -> bool {
+    is_scoped(address) || matches!(address, IpAddr::V4(address) if address.is_link_local())
+}
+
+#[inline(always)]
+fn hop_limit_at(outline: &Outline) -> usize {
+    if outline.v6 { 7 } else { 8 }
+}
+
+#[inline(always)]
+fn count_hop(packet: &mut Packet, outline: &Outline) {
+    if outline.v6 {
+        packet[7] -= 1;
+    } else if let Some([.., ttl, protocol, high, low]) = packet.first_chunk_mut::<12>() {
+        [*high, *low] = checksum::adjust([*high, *low], [*ttl, *protocol], [*ttl - 1, *protocol]);
+        *ttl -= 1;
+    }
+}
+
+/// Lowers a SYN's maximum segment size so that neither end needs to discover `mtu`.
+#[cold]
+fn clamp_mss(packet: &mut Packet, outline: Outline, mtu: u16) {
+    const MSS: u8 = 2;
+    let Some(checksum_at) = outline.transport_checksum_at() else { return };
+    let ip_header = if outline.v6 { IPV6_HEADER } else { IPV4_HEADER };
+    let limit = mtu.saturating_sub((ip_header + TCP_HEADER) as u16);
+    let start = outline.payload_at + TCP_HEADER;
+    let end = outline.payload_at + usize::from(packet[outline.payload_at + 12] >> 4) * 4;
+    let found = packet.get(start..end).and_then(|bytes| {
+        options::walk(bytes).find_map(|option| match option? {
+            (at, &[MSS, 4, high, low]) => Some((start + at + 2, [high, low])),
+            _ => None,
+        })
+    });
+    let Some((at, mut old)) = found.filter(|&(_, old)| u16::from_be_bytes(old) > limit) else {
+        return;
+    };
+    let mut new = limit.to_be_bytes();
+    packet[at..at + 2].copy_from_slice(&new);
+    if packet.flags.transport != Checksum::Unfilled {
+        // After an odd number of padding bytes, the value straddles two words of the sum.
+        if at % 2 == 1 {
+            old.reverse();
+            new.reverse();
+        }
+        let field = &mut packet[checksum_at..checksum_at + 2];
+        field.copy_from_slice(&checksum::adjust([field[0], field[1]], old, new));
+    }
+}

@@ -1,0 +1,141 @@
+//! Everything below TCP and UDP: links, neighbors, IP, forwarding and ICMP.
+//!
+//! A frame goes from [`ports`] through [`ingress`], then to [`forward`] or [`local`]. Whatever
+//! leaves, forwarded or made here, asks [`way`] and goes through [`egress`] back to a port.
+
+mod bucket;
+mod cores;
+mod egress;
+mod forward;
+mod fragment;
+mod groups;
+mod icmp;
+mod ingress;
+mod link;
+mod local;
+mod mail;
+mod neighbor;
+mod options;
+mod ports;
+mod reassembly;
+mod reconfigure;
+mod send;
+mod tally;
+mod timers;
+mod upper;
+mod way;
+mod way_cache;
+
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::net::IpAddr;
+
+use foldhash::fast::FixedState;
+use pollwire_hugepages::Pool;
+use pollwire_pmd::{Burst, MAX_BURST, Packet};
+use smoltcp::time::Instant;
+
+pub(crate) use groups::JoinError;
+pub(crate) use mail::Mailbox;
+pub use neighbor::NeighborEntry;
+pub use reconfigure::Misfit;
+pub(crate) use send::{Envelope, Path, SendError};
+pub(crate) use upper::{Cast, Datagram, Notice, NoticeKind, Upper};
+
+use crate::Limits;
+use crate::plan::Plan;
+
+/// A hash table in insertion order, keyed with a secret.
+type Table<K, V> = indexmap::IndexMap<K, V, FixedState>;
+
+/// A table that will not allocate while it holds at most `limit` entries. Removals leave marks
+/// behind, and only a table that is at most half full clears them in place.
+fn table<K, V>(limit: usize, hasher: &FixedState) -> Table<K, V> {
+    Table::with_capacity_and_hasher(2 * limit + 2, hasher.clone())
+}
+
+/// Folds an address into 32 bits, keeping neighboring addresses apart.
+#[inline]
+fn fold(address: IpAddr) -> u32 {
+    match address {
+        IpAddr::V4(address) => address.to_bits(),
+        IpAddr::V6(address) => {
+            let bits = address.to_bits();
+            let half = (bits >> 64) as u64 ^ bits as u64;
+            (half >> 32) as u32 ^ half as u32
+        }
+    }
+}
+
+/// One core's network layer.
+pub(crate) struct Network {
+    now: Instant,
+    limits: Limits,
+    hasher: FixedState,
+    pool: Pool,
+    plan: Arc<Plan>,
+    ports: ports::Ports,
+    /// Empty between bursts; kept for its capacity.
+    arrivals: Burst,
+    /// Packets to our own addresses.
+    loopback: VecDeque<Packet>,
+    ways: way_cache::WayCache,
+    neighbors: neighbor::Neighbors,
+    reassembly: reassembly::Reassembly,
+    groups: groups::Groups,
+    icmp: icmp::Allowance,
+    /// What routers have said about paths, and until when it holds.
+    path_mtus: Table<IpAddr, (u16, Instant)>,
+    datagrams_sent: u32,
+    mailbox: Mailbox,
+    /// Where a datagram from another core is put together.
+    parcel: Vec<u8>,
+    timers: timers::Timers,
+    tally: tally::Tally,
+}
+
+impl Network {
+    pub(crate) fn new(mailbox: Mailbox, hash_seed: u64, pool: Pool, limits: &Limits) -> Self {
+        let hasher = FixedState::with_seed(hash_seed);
+        Self {
+            now: Instant::ZERO,
+            limits: limits.clone(),
+            plan: Arc::default(),
+            ports: ports::Ports::new(limits),
+            arrivals: Burst::with_capacity(MAX_BURST),
+            loopback: VecDeque::with_capacity(limits.send_queue),
+            ways: way_cache::WayCache::new(limits.destinations),
+            neighbors: neighbor::Neighbors::new(limits, &hasher),
+            reassembly: reassembly::Reassembly::new(limits),
+            groups: groups::Groups::new(limits.groups * mailbox.cores()),
+            icmp: icmp::Allowance::new(),
+            path_mtus: table(limits.remotes, &hasher),
+            datagrams_sent: 0,
+            parcel: alloc::vec![0; if mailbox.cores() > 1 { mail::MAX_PARCEL } else { 0 }],
+            timers: timers::Timers::new(),
+            tally: tally::Tally::new(limits.remotes),
+            hasher,
+            pool,
+            mailbox,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        self.now
+    }
+
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Instant) {
+        self.now = now;
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+}

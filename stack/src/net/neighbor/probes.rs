@@ -1,0 +1,90 @@
+//! Whom to ask for next. One pace covers all, and dead hosts never hold up live ones.
+
+use alloc::collections::VecDeque;
+
+use foldhash::fast::FixedState;
+use smoltcp::time::{Duration, Instant};
+
+use crate::net::bucket::Bucket;
+use crate::net::{Table, table};
+use crate::plan::Hop;
+
+const ATTEMPTS: u8 = 5;
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Every host on the link must look at each broadcast, so a scan may not draw more than this.
+const PER_SECOND: u64 = 10_000;
+
+pub(super) struct Probes {
+    /// How often each wanted neighbor has been asked. The queues may still name answered ones.
+    attempts: Table<Hop, u8>,
+    unasked: VecDeque<Hop>,
+    retries: VecDeque<(Instant, Hop)>,
+    limit: usize,
+    pace: Bucket,
+}
+
+impl Probes {
+    pub(super) fn new(limit: usize, hasher: &FixedState) -> Self {
+        let limit = limit.max(1);
+        Self {
+            attempts: table(limit, hasher),
+            unasked: VecDeque::with_capacity(limit),
+            retries: VecDeque::with_capacity(limit),
+            limit,
+            pace: Bucket::new(PER_SECOND, 64),
+        }
+    }
+
+    /// Wants `hop`. One that is `in_use` goes before any that is new, so a scan cannot age it out.
+    pub(super) fn add(&mut self, hop: Hop, in_use: bool) {
+        if self.attempts.contains_key(&hop) {
+            return;
+        }
+        if self.unasked.len() + self.retries.len() >= self.limit {
+            // Whoever has been asked once and stayed silent is the likeliest to be dead.
+            let silent = self.retries.pop_front().map(|(_, hop)| hop);
+            let Some(given_up) = silent.or_else(|| self.unasked.pop_back_if(|_| in_use)) else {
+                return;
+            };
+            self.attempts.swap_remove(&given_up);
+        }
+        self.attempts.insert(hop, 0);
+        if in_use { self.unasked.push_front(hop) } else { self.unasked.push_back(hop) }
+    }
+
+    /// Stops asking for `hop`, and says whether it was wanted.
+    pub(super) fn answered(&mut self, hop: &Hop) -> bool {
+        self.attempts.swap_remove(hop).is_some()
+    }
+
+    /// The next neighbor to ask, if the pace allows, with how often it has been asked before.
+    pub(super) fn next(&mut self, now: Instant) -> Option<(Hop, u8)> {
+        let hop = loop {
+            let due = self.retries.front().filter(|(due, _)| *due <= now).map(|&(_, hop)| hop);
+            let hop = self.unasked.front().copied().or(due)?;
+            let wanted = self.attempts.get(&hop).is_some_and(|&attempts| attempts < ATTEMPTS);
+            if wanted && !self.pace.take(now) {
+                return None;
+            }
+            if self.unasked.pop_front().is_none() {
+                self.retries.pop_front();
+            }
+            if wanted {
+                break hop;
+            }
+            self.attempts.swap_remove(&hop);
+        };
+        self.retries.push_back((now + RETRY, hop));
+        let attempts = self.attempts.get_mut(&hop)?;
+        *attempts += 1;
+        Some((hop, *attempts - 1))
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        match self.unasked.is_empty() {
+            true => self.retries.front().map(|&(due, _)| due),
+            false => Some(Instant::ZERO),
+        }
+    }
+}

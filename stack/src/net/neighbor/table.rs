@@ -1,0 +1,156 @@
+//! A core's copy of the neighbors.
+
+use core::net::IpAddr;
+
+use pollwire_pmd::LinkAddress;
+use smoltcp::time::{Duration, Instant};
+
+use crate::net::Network;
+use crate::net::link::Adjacency;
+use crate::plan::{Hop, InterfaceId, Target};
+
+/// How long an answer is believed (RFC 4861 §10). After that, using the neighbor asks again.
+pub(super) const REACHABLE: Duration = Duration::from_secs(30);
+
+/// How long a neighbor that has been asked again stays in use without answering.
+const GRACE: Duration = Duration::from_secs(4);
+
+/// How many entries compete to be evicted from a full table.
+const EVICTION_SAMPLE: usize = 16;
+
+pub(super) struct Neighbor {
+    pub(super) address: LinkAddress,
+    adjacency: Adjacency,
+    /// A static entry has none.
+    pub(super) confirmed: Option<Instant>,
+    asked: Option<Instant>,
+    used: Option<Instant>,
+}
+
+/// A neighbor, as an operator sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeighborEntry {
+    /// Its link.
+    pub interface: InterfaceId,
+    /// Its IP address.
+    pub address: IpAddr,
+    /// Its link address.
+    pub link: LinkAddress,
+    /// The time since it was last heard from. A static entry has none.
+    pub age: Option<Duration>,
+    /// Whether it has been asked again and has not answered yet.
+    pub probing: bool,
+}
+
+impl Network {
+    /// How to reach `hop`, if it is known. An old entry goes on being used while it is checked.
+    #[inline]
+    pub(in crate::net) fn use_neighbor(&mut self, hop: Hop) -> Option<Adjacency> {
+        let now = self.now;
+        let neighbor = self.neighbors.table.get_mut(&hop)?;
+        let adjacency = neighbor.adjacency;
+        neighbor.used = Some(now);
+        if neighbor.confirmed.is_some_and(|confirmed| now >= confirmed + REACHABLE) {
+            if now >= *neighbor.asked.get_or_insert(now) + GRACE {
+                self.remove_neighbor(hop);
+                return None;
+            }
+            self.want(hop);
+        }
+        Some(adjacency)
+    }
+
+    /// Notes that `hop` has just been heard at `address`.
+    pub(in crate::net) fn record_neighbor(&mut self, hop: Hop, address: LinkAddress) {
+        self.put_neighbor(hop, address, Some(self.now));
+    }
+
+    fn put_neighbor(&mut self, hop: Hop, address: LinkAddress, confirmed: Option<Instant>) {
+        let used = match self.neighbors.table.get_mut(&hop) {
+            Some(known) if known.confirmed.is_none() => return,
+            Some(known) if known.address == address => {
+                (known.confirmed, known.asked) = (confirmed, None);
+                return;
+            }
+            Some(known) => {
+                let used = known.used;
+                self.remove_neighbor(hop);
+                used
+            }
+            None => None,
+        };
+        if self.neighbors.table.len() >= self.limits.neighbors && !self.evict_neighbor() {
+            return;
+        }
+        let port = self.ports.get_mut(hop.interface.port);
+        let port = port.filter(|port| port.status.address.kind() == address.kind());
+        let Some(adjacency) = port.and_then(|port| port.open(&address)) else { return };
+        self.neighbors
+            .table
+            .insert(hop, Neighbor { address, adjacency, confirmed, asked: None, used });
+        self.release_waiting(hop, adjacency);
+    }
+
+    /// Makes room, at the cost of the least recently used of a few learned entries. Those that a
+    /// flood of made-up senders leaves behind have never been used, so they go first.
+    fn evict_neighbor(&mut self) -> bool {
+        let (table, first) = (&self.neighbors.table, self.neighbors.eviction_cursor);
+        self.neighbors.eviction_cursor = first.wrapping_add(EVICTION_SAMPLE);
+        let sample = (0..EVICTION_SAMPLE)
+            .filter_map(|step| table.get_index(first.wrapping_add(step).checked_rem(table.len())?));
+        let learned = sample.filter(|(_, neighbor)| neighbor.confirmed.is_some());
+        let victim = learned.min_by_key(|(_, neighbor)| neighbor.used).map(|(hop, _)| *hop);
+        victim.map(|hop| self.remove_neighbor(hop)).is_some()
+    }
+
+    fn remove_neighbor(&mut self, hop: Hop) {
+        let Some(neighbor) = self.neighbors.table.swap_remove(&hop) else { return };
+        if let Some(port) = self.ports.get_mut(hop.interface.port) {
+            port.close(neighbor.adjacency);
+        }
+        if neighbor.used.is_some() {
+            self.ways.clear();
+        }
+    }
+
+    /// Removes the neighbors that `unwanted` picks, given each one and whether it is static.
+    pub(in crate::net) fn forget_neighbors(&mut self, unwanted: impl Fn(&Hop, bool) -> bool) {
+        for index in (0..self.neighbors.table.len()).rev() {
+            if let Some((&hop, neighbor)) = self.neighbors.table.get_index(index)
+                && unwanted(&hop, neighbor.confirmed.is_none())
+            {
+                self.remove_neighbor(hop);
+            }
+        }
+    }
+
+    pub(in crate::net) fn install_static_neighbors(&mut self) {
+        let plan = self.plan.clone();
+        for neighbor in &plan.topology().neighbors {
+            let address = neighbor.address;
+            let interface = match plan.route(address) {
+                Some(Target::Connected(interface)) => Some(interface),
+                _ => plan
+                    .topology()
+                    .interfaces
+                    .iter()
+                    .find(|it| it.is_on_link(address))
+                    .map(|it| it.id),
+            };
+            if let Some(interface) = interface {
+                self.put_neighbor(Hop { interface, address }, neighbor.link, None);
+            }
+        }
+    }
+
+    pub(crate) fn neighbor_entries(&self, first: usize) -> impl Iterator<Item = NeighborEntry> {
+        let entries = self.neighbors.table.get_range(first..).into_iter().flatten();
+        entries.map(|(hop, neighbor)| NeighborEntry {
+            interface: hop.interface,
+            address: hop.address,
+            link: neighbor.address,
+            age: neighbor.confirmed.map(|confirmed| self.now - confirmed),
+            probing: neighbor.asked.is_some(),
+        })
+    }
+}

@@ -1,0 +1,262 @@
+//! Packets made on this host.
+
+use core::hash::BuildHasher;
+use core::net::{IpAddr, Ipv4Addr};
+
+use pollwire_hugepages::Buffer;
+use pollwire_pmd::checksum::Sum;
+use pollwire_pmd::ip::{Fragment, IPV4_HEADER, IPV6_HEADER, protocol};
+use pollwire_pmd::{Checksum, Flags, Packet};
+use smoltcp::time::Duration;
+
+use super::egress::ethertype_of;
+use super::fragment::Oversize;
+use super::ingress::Header;
+use super::tally::Origin;
+use super::way::{Next, Way};
+use super::{Cast, Network};
+use crate::Discard;
+
+pub(super) const HOP_LIMIT: u8 = 64;
+const LOOPBACK_MTU: u16 = 9000;
+/// RFC 1191 §6.3, RFC 8201 §4.
+const PATH_MTU_LIFETIME: Duration = Duration::from_secs(600);
+
+/// What a sender needs to know of the way to an address.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Path {
+    pub(crate) source: IpAddr,
+    pub(crate) mtu: u16,
+    pub(crate) cast: Cast,
+}
+
+/// What goes in an IP header. Both addresses are of one version.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Envelope {
+    pub(crate) source: IpAddr,
+    pub(crate) destination: IpAddr,
+    pub(crate) protocol: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SendError {
+    NoRoute,
+    TooLong,
+    /// Try again after a poll.
+    NoRoom,
+}
+
+impl Envelope {
+    #[inline]
+    pub(super) fn header_len(&self) -> usize {
+        if self.destination.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
+    }
+
+    /// Writes the header for `payload_len` bytes. An IPv4 header is left without its checksum, and
+    /// lets routers fragment.
+    #[inline]
+    pub(super) fn write(&self, header: &mut [u8], payload_len: usize, hop_limit: u8, id: u16) {
+        match (self.source, self.destination) {
+            (IpAddr::V6(source), IpAddr::V6(destination)) => {
+                let [high, low] = (payload_len as u16).to_be_bytes();
+                header[..8].copy_from_slice(&[0x60, 0, 0, 0, high, low, self.protocol, hop_limit]);
+                header[8..24].copy_from_slice(&source.octets());
+                header[24..40].copy_from_slice(&destination.octets());
+            }
+            (source, destination) => {
+                let octets = |address| match address {
+                    IpAddr::V4(address) => address.octets(),
+                    IpAddr::V6(_) => Ipv4Addr::UNSPECIFIED.octets(),
+                };
+                let [high, low] = ((IPV4_HEADER + payload_len) as u16).to_be_bytes();
+                let [id_high, id_low] = id.to_be_bytes();
+                header[..8].copy_from_slice(&[0x45, 0, high, low, id_high, id_low, 0, 0]);
+                header[8..12].copy_from_slice(&[hop_limit, self.protocol, 0, 0]);
+                header[12..16].copy_from_slice(&octets(source));
+                header[16..20].copy_from_slice(&octets(destination));
+            }
+        }
+    }
+}
+
+impl Network {
+    /// The way to `to`, if there is one.
+    #[inline]
+    pub(crate) fn path(&mut self, to: IpAddr) -> Option<Path> {
+        let way = self.way(to, || None);
+        let (source, cast) = match way {
+            Way::Nowhere(_) => return None,
+            Way::Local => (to, Cast::Unicast),
+            Way::Out(link, next) => {
+                let cast = match next {
+                    Next::Neighbor(_) | Next::Unresolved(_) => Cast::Unicast,
+                    Next::Group(_) => Cast::Multicast,
+                    Next::Broadcast => Cast::Broadcast,
+                };
+                (self.source_for(self.interface(link), to)?, cast)
+            }
+        };
+        Some(Path { source, mtu: self.mtu_of(way, to), cast })
+    }
+
+    #[inline]
+    fn mtu_of(&self, way: Way, to: IpAddr) -> u16 {
+        match way {
+            Way::Out(link, _) if self.path_mtus.is_empty() => link.mtu,
+            Way::Out(link, _) => {
+                self.path_mtus.get(&to).map_or(link.mtu, |&(mtu, _)| mtu.min(link.mtu))
+            }
+            _ => LOOPBACK_MTU,
+        }
+    }
+
+    /// Believes a too-big notice that the transport has matched to one of its sockets.
+    pub(crate) fn lower_path_mtu(&mut self, to: IpAddr, mtu: u16) {
+        let known = self.path_mtus.get(&to).map(|&(known, _)| known);
+        if known.is_none() && self.path_mtus.len() >= self.limits.remotes {
+            self.path_mtus.pop();
+        }
+        if known.is_none_or(|known| mtu < known) {
+            self.path_mtus.insert(to, (mtu, self.now + PATH_MTU_LIFETIME));
+        }
+    }
+
+    /// Whether a few packets to `to` would be queued rather than dropped.
+    #[inline]
+    pub(crate) fn has_room(&mut self, to: IpAddr) -> bool {
+        let way = self.way(to, || None);
+        self.pool.available() > 0 && self.room_on(way) > self.limits.send_queue / 2
+    }
+
+    #[inline]
+    fn room_on(&self, way: Way) -> usize {
+        match way {
+            Way::Local => self.loopback.capacity() - self.loopback.len(),
+            Way::Out(link, _) => {
+                self.ports.get(link.id.port).map_or(usize::MAX, |port| port.room())
+            }
+            Way::Nowhere(_) => usize::MAX,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_buffer(&mut self) -> Option<Buffer> {
+        self.pool.take()
+    }
+
+    /// Sends a whole TCP or UDP packet that fits its path, leaving its checksums to the port.
+    #[inline]
+    pub(crate) fn send(&mut self, packet: Buffer) {
+        let Some(header) = Header::of(&packet) else {
+            return self.tally.count(Origin::Ours, Discard::Malformed);
+        };
+        let way = self.way(header.destination, || header.flow(&packet));
+        let packet = Packet::new(packet, Flags::UNFILLED);
+        self.send_by(way, packet, ethertype_of(header.destination), Origin::Ours);
+    }
+
+    #[inline(always)]
+    pub(super) fn send_by(&mut self, way: Way, packet: Packet, kind: u16, origin: Origin) {
+        match way {
+            Way::Out(link, next) => self.emit(packet, kind, link, next, origin),
+            Way::Local if self.room_on(way) > 0 => self.loopback.push_back(packet),
+            Way::Local => self.drop_packet(origin, Discard::QueueFull, &packet),
+            Way::Nowhere(reason) => self.drop_packet(origin, reason, &packet),
+        }
+    }
+
+    /// Sends a UDP or ICMP `header` and its `payload`, in fragments if need be.
+    /// UDP's checksum is filled in below; ICMP brings its own.
+    #[inline]
+    pub(crate) fn send_datagram(
+        &mut self,
+        envelope: Envelope,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<(), SendError> {
+        let way = self.way(envelope.destination, || None);
+        self.send_datagram_by(way, envelope, header, payload)
+    }
+
+    #[inline]
+    pub(super) fn send_datagram_by(
+        &mut self,
+        way: Way,
+        envelope: Envelope,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<(), SendError> {
+        let (to, len) = (envelope.destination, header.len() + payload.len());
+        if matches!(way, Way::Nowhere(_)) || envelope.source.is_ipv4() != to.is_ipv4() {
+            return Err(SendError::NoRoute);
+        }
+        let mtu = self.mtu_of(way, to);
+        if envelope.header_len() + len > mtu.into() {
+            return self.send_oversize(way, mtu, envelope, header, payload);
+        }
+        let buffer = self.pool.take().filter(|_| self.room_on(way) > 0).ok_or(SendError::NoRoom)?;
+        let mut packet = Packet::new(buffer, Flags::UNFILLED);
+        if envelope.protocol != protocol::UDP {
+            packet.flags.transport = Checksum::Unchecked;
+        }
+        let id = self.next_id() as u16;
+        envelope.write(packet.append(envelope.header_len()), len, hop_limit_to(to), id);
+        packet.extend_from_slice(header);
+        packet.extend_from_slice(payload);
+        self.send_by(way, packet, ethertype_of(to), Origin::Ours);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_oversize(
+        &mut self,
+        way: Way,
+        mtu: u16,
+        envelope: Envelope,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<(), SendError> {
+        let (Envelope { source, destination, protocol }, len) =
+            (envelope, header.len() + payload.len());
+        let mut header: [u8; 8] = header.try_into().map_err(|_| SendError::TooLong)?;
+        if len > 0xffff - if destination.is_ipv4() { IPV4_HEADER } else { 0 } {
+            return Err(SendError::TooLong);
+        }
+        if protocol == protocol::UDP {
+            header[6..].fill(0);
+            let pseudo_header = Sum::pseudo_header_for(source, destination, protocol, len);
+            [header[6], header[7]] =
+                (pseudo_header + Sum::of(&header) + Sum::of(payload)).udp_checksum();
+        }
+        let id = self.next_id();
+        let ip_header = &mut [0; IPV6_HEADER][..envelope.header_len()];
+        envelope.write(ip_header, len, hop_limit_to(destination), id as u16);
+        // IPv6 has the bits for an id that cannot be guessed (RFC 7739).
+        let place = Fragment { id: self.hasher.hash_one(id) as u32, offset: 0, more: false };
+        let datagram = Oversize { header: ip_header, parts: [&header, payload], place };
+
+        let count = datagram.count(mtu);
+        if count > self.pool.capacity().min(self.limits.send_queue) {
+            return Err(SendError::TooLong);
+        }
+        if count > self.pool.available().min(self.room_on(way)) {
+            return Err(SendError::NoRoom);
+        }
+        self.send_fragments(&datagram, mtu, way, Origin::Ours);
+        Ok(())
+    }
+
+    /// The cores take turns at the ids, so that their fragments cannot be mixed up.
+    #[inline]
+    fn next_id(&mut self) -> u32 {
+        let stride = self.cores().next_power_of_two() as u32;
+        self.datagrams_sent = self.datagrams_sent.wrapping_add(stride);
+        self.datagrams_sent + self.core() as u32
+    }
+}
+
+/// Multicast stays on its link, as it does by default on any host (RFC 1112 §6.1).
+#[inline]
+fn hop_limit_to(destination: IpAddr) -> u8 {
+    if destination.is_multicast() { 1 } else { HOP_LIMIT }
+}

@@ -10,10 +10,28 @@ mod mad;
 mod port_state;
 mod rmpp;
 pub mod sa;
+#[cfg(feature = "std")]
+mod session;
 mod subnet;
+#[cfg(feature = "std")]
+#[allow(unsafe_code)]
+mod umad;
 
 pub use agent::{Agent, Event, Reply, Transaction, TransferError};
 pub use mad::{Datagram, GlobalRoute, Header, MAD_LEN, Message, Method, Peer, Route};
 pub use port_state::{NotReady, Phase, PortState};
 pub use rmpp::Fault;
 pub use subnet::{Change, Link, Obstacle, Subnet};
+#[cfg(feature = "std")]
+pub use {
+    session::Session,
+    umad::{LocalPort, Umad},
+};
+
+/// The time since this was first called.
+#[cfg(feature = "std")]
+pub fn clock() -> crate::Instant {
+    static START: std::sync::LazyLock<std::time::Instant> =
+        std::sync::LazyLock::new(std::time::Instant::now);
+    crate::Instant::ZERO + START.elapsed().into()
+}

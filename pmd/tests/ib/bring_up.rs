@@ -1,6 +1,6 @@
 //! The link and its groups, through every kind and order of event.
 
-use pollwire_pmd::IpoibAddress;
+use pollwire_pmd::Duration;
 use pollwire_pmd::ib::{NotReady, Obstacle, Phase, PortState};
 use proptest::prelude::*;
 
@@ -68,7 +68,7 @@ fn a_new_manager_may_change_the_mlid_the_qkey_and_the_mtu() {
     host.run(300);
     host.assert_joined();
     assert_eq!(host.announcements, 2);
-    assert_eq!(host.lid_of(IpoibAddress::broadcast(PKEY)), Some(host.sa.groups[&BROADCAST].0));
+    assert_eq!(host.lid_of(BROADCAST), Some(host.sa.groups[&BROADCAST].0));
 }
 
 #[test]
@@ -172,8 +172,8 @@ proptest! {
     #[test]
     fn any_order_of_events_ends_joined(steps in prop::collection::vec((0..14u8, 0..400u64), 0..40)) {
         let mut host = Host::new(active_port());
-        let peer = IpoibAddress::new(0x48, gid(1));
-        host.sa.ports.insert(peer.gid(), 10);
+        let peer = gid(1);
+        host.sa.ports.insert(peer, 10);
         for (step, number) in steps {
             match step {
                 0 => host.port.phase = [Phase::Down, Phase::Unmanaged, Phase::Active][number as usize % 3],
@@ -184,8 +184,8 @@ proptest! {
                 5 => host.sa.silent = number % 2 == 0,
                 6 => (host.sa.lid, host.port.sm_lid) = (host.sa.lid + 1, host.sa.lid + 1),
                 7 => host.sa.qkey += 1,
-                8 => host.latency = pollwire_pmd::Duration::from_micros(100 + number * 250),
-                9 => host.resolve(peer, number % 2 == 0),
+                8 => host.latency = Duration::from_micros(100 + number * 250),
+                9 => host.resolve(peer),
                 10 => host.subnet.leave(ALL_NODES),
                 11 => host.subnet.join(ALL_NODES, host.now),
                 12 => host.observe(),
@@ -199,7 +199,7 @@ proptest! {
         host.observe();
         host.run(1000);
         host.assert_joined();
-        host.resolve(peer, false);
+        host.resolve(peer);
         host.run(200);
         prop_assert_eq!(host.lid_of(peer), Some(10));
     }

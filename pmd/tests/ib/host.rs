@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::Ipv6Addr;
 
 use pollwire_pmd::ib::{Change, Link, Obstacle, Peer, Phase, PortState, Route, Subnet};
-use pollwire_pmd::{Duration, Instant, IpoibAddress};
+use pollwire_pmd::{Duration, Instant};
 
 use crate::administrator::Administrator;
 
@@ -38,7 +38,7 @@ pub(crate) struct Host {
     pub(crate) link: Result<Link, Option<Obstacle>>,
     pub(crate) announcements: u32,
     pub(crate) attached: HashSet<(Ipv6Addr, u16)>,
-    pub(crate) paths: HashMap<IpoibAddress, Option<Route>>,
+    pub(crate) paths: HashMap<Ipv6Addr, Option<Route>>,
     pub(crate) most_in_flight: usize,
     answers: VecDeque<(Instant, Peer, [u8; 256])>,
 }
@@ -81,12 +81,12 @@ impl Host {
         self.subnet.rejoin(self.now);
     }
 
-    pub(crate) fn resolve(&mut self, address: IpoibAddress, doubted: bool) {
-        self.subnet.resolve(address, doubted, self.now);
+    pub(crate) fn resolve(&mut self, gid: Ipv6Addr) {
+        self.subnet.resolve(gid, self.now);
     }
 
-    pub(crate) fn lid_of(&self, address: IpoibAddress) -> Option<u16> {
-        self.paths.get(&address).copied().flatten().map(|route| route.lid)
+    pub(crate) fn lid_of(&self, gid: Ipv6Addr) -> Option<u16> {
+        self.paths.get(&gid).copied().flatten().map(|route| route.lid)
     }
 
     /// Lets time pass, waking only when the subnet asks to be woken or an answer arrives.
@@ -124,7 +124,7 @@ impl Host {
                 Change::Down(obstacle) => self.link = Err(Some(obstacle)),
                 Change::Attach(mgid, mlid) => assert!(self.attached.insert((mgid, mlid))),
                 Change::Detach(mgid, mlid) => assert!(self.attached.remove(&(mgid, mlid))),
-                Change::Path(address, route) => _ = self.paths.insert(address, route),
+                Change::Resolved(gid, route) => _ = self.paths.insert(gid, route),
             }
         }
     }

@@ -2,22 +2,18 @@
 
 use std::net::Ipv6Addr;
 
+use pollwire_pmd::Duration;
 use pollwire_pmd::ib::{PortState, Route};
-use pollwire_pmd::{Duration, IpoibAddress};
 
 use crate::administrator::PATH;
 use crate::host::{BROADCAST, Host, PKEY, active_port, gid};
 
-fn peer(number: u16) -> IpoibAddress {
-    IpoibAddress::new(0x48, gid(number))
-}
-
 fn knowing_one_peer() -> Host {
     let mut host = Host::joined();
     host.sa.ports.insert(gid(1), 10);
-    host.resolve(peer(1), false);
+    host.resolve(gid(1));
     host.run(2000);
-    assert_eq!(host.lid_of(peer(1)), Some(10));
+    assert_eq!(host.lid_of(gid(1)), Some(10));
     host
 }
 
@@ -25,7 +21,7 @@ fn asking_for_peers(count: u16) -> Host {
     let mut host = Host::joined();
     for number in 1..=count {
         host.sa.ports.insert(gid(number), number);
-        host.resolve(peer(number), false);
+        host.resolve(gid(number));
     }
     host.sa.requests.clear();
     host
@@ -37,39 +33,45 @@ fn a_path_has_no_grh_unless_the_port_needs_one() {
     let request = host.sa.requests.last().unwrap();
     assert_eq!((request.method, request.attribute, request.mask), (1, PATH, 0x340c));
     let route = Route { lid: 10, sl: 5, rate: 3, path_bits: 0, global: None };
-    assert_eq!(host.paths[&peer(1)], Some(route));
+    assert_eq!(host.paths[&gid(1)], Some(route));
 
     let mut host = Host::new(PortState { needs_grh: true, lid: 6, lmc: 2, ..active_port() });
     host.sa.ports.insert(gid(1), 12);
-    host.resolve(peer(1), false);
+    host.resolve(gid(1));
     host.run(300);
-    let route = host.paths[&peer(1)].unwrap();
+    let route = host.paths[&gid(1)].unwrap();
     assert_eq!((route.global.unwrap().gid, route.path_bits), (gid(1), 2));
     let administrator = host.sa.requests[0].to.route.global.unwrap().gid;
     assert_eq!(administrator, "fe80::200:0:0:2".parse::<Ipv6Addr>().unwrap());
 }
 
 #[test]
-fn queue_pairs_on_one_port_share_a_query() {
+fn a_differing_source_lid_costs_one_query_and_a_stream_of_them_one_a_second() {
     let mut host = knowing_one_peer();
-    let other = IpoibAddress::new(0x49, gid(1));
-    host.resolve(other, false);
-    host.run(1000);
-    assert_eq!((host.lid_of(other), host.sa.requests_about(gid(1))), (Some(10), 1));
+    host.sa.ports.insert(gid(1), 11);
+    for _announcement in 0..3 {
+        (0..4).for_each(|_queue| host.subnet.heard_from(gid(1), 11, host.now));
+        host.run(2000);
+    }
+    assert_eq!((host.lid_of(gid(1)), host.sa.requests_about(gid(1))), (Some(11), 2));
+    for forged in 100..1100 {
+        host.subnet.heard_from(gid(1), forged, host.now);
+        host.run(10);
+    }
+    assert_eq!((host.lid_of(gid(1)), host.sa.requests_about(gid(1))), (Some(11), 12));
 }
 
 #[test]
-fn a_doubt_costs_one_query_and_a_stream_of_them_one_a_second() {
-    let mut host = knowing_one_peer();
-    host.sa.ports.insert(gid(1), 11);
-    (0..4).for_each(|_queue| host.resolve(peer(1), true));
+fn a_peer_may_send_from_any_of_its_lids() {
+    let mut host = Host::new(PortState { lmc: 2, ..active_port() });
+    host.sa.ports.insert(gid(1), 12);
+    host.resolve(gid(1));
     host.run(2000);
-    assert_eq!((host.lid_of(peer(1)), host.sa.requests_about(gid(1))), (Some(11), 2));
-    for _ in 0..1000 {
-        host.resolve(peer(1), true);
-        host.run(10);
+    for (lid, queries) in [(15, 1), (16, 2)] {
+        host.subnet.heard_from(gid(1), lid, host.now);
+        host.run(2000);
+        assert_eq!(host.sa.requests_about(gid(1)), queries);
     }
-    assert_eq!(host.sa.requests_about(gid(1)), 12);
 }
 
 #[test]
@@ -79,15 +81,15 @@ fn an_old_path_serves_while_it_is_checked_and_while_the_administrator_is_silent(
     host.run(60_000);
     host.paths.clear();
     host.sa.silent = true;
-    host.resolve(peer(1), false);
+    host.resolve(gid(1));
     for _ in 0..100 {
         host.run(100);
-        assert_eq!(host.lid_of(peer(1)), Some(10));
+        assert_eq!(host.lid_of(gid(1)), Some(10));
     }
     host.sa.silent = false;
-    host.resolve(peer(1), true);
+    host.resolve(gid(1));
     host.run(1);
-    assert_eq!(host.lid_of(peer(1)), Some(11));
+    assert_eq!(host.lid_of(gid(1)), Some(11));
 }
 
 #[test]
@@ -96,11 +98,11 @@ fn a_reregister_makes_paths_stale_and_a_lost_link_drops_them() {
     host.sa.ports.insert(gid(1), 11);
     host.reregister();
     host.run(300);
-    host.resolve(peer(1), false);
+    host.resolve(gid(1));
     host.run(0);
-    assert_eq!(host.lid_of(peer(1)), Some(10));
+    assert_eq!(host.lid_of(gid(1)), Some(10));
     host.run(1);
-    assert_eq!(host.lid_of(peer(1)), Some(11));
+    assert_eq!(host.lid_of(gid(1)), Some(11));
 
     host.port.lid += 1;
     host.reregister();
@@ -112,15 +114,15 @@ fn a_peer_that_has_gone_is_unreachable_until_it_returns_and_an_unused_one_is_for
     let mut host = knowing_one_peer();
     host.sa.ports.clear();
     for _ in 0..600 {
-        host.resolve(peer(1), true);
+        host.resolve(gid(1));
         host.run(100);
     }
-    assert_eq!(host.paths[&peer(1)], None);
+    assert_eq!(host.paths[&gid(1)], None);
     assert!(host.sa.requests_about(gid(1)) < 36, "it backs off");
     host.sa.ports.insert(gid(1), 12);
-    host.resolve(peer(1), false);
+    host.resolve(gid(1));
     host.run(4001);
-    assert_eq!(host.lid_of(peer(1)), Some(12));
+    assert_eq!(host.lid_of(gid(1)), Some(12));
 
     let asked = host.sa.requests_about(gid(1));
     host.run(151_000);
@@ -132,25 +134,24 @@ fn a_path_to_a_lid_that_is_not_unicast_is_not_used() {
     for lid in [0, 0xc000, 0xffff] {
         let mut host = Host::joined();
         host.sa.ports.insert(gid(1), lid);
-        host.resolve(peer(1), false);
+        host.resolve(gid(1));
         host.run(10);
-        assert_eq!(host.paths[&peer(1)], None);
+        assert_eq!(host.paths[&gid(1)], None);
     }
 }
 
 #[test]
 fn sending_to_a_group_never_creates_it_and_follows_its_lid() {
     let mgid = Ipv6Addr::new(0xff12, 0x401b, PKEY, 0, 0, 0, 0, 0x42);
-    let group = IpoibAddress::new(IpoibAddress::MULTICAST_QPN, mgid);
     let mut host = Host::joined();
-    host.resolve(group, false);
+    host.resolve(mgid);
     host.run(1000);
-    assert_eq!((host.paths[&group], host.sa.groups.get(&mgid)), (None, None));
+    assert_eq!((host.paths[&mgid], host.sa.groups.get(&mgid)), (None, None));
     for _recreated in 0..2 {
         let mlid = host.sa.create(mgid);
         host.run(10_001);
-        assert_eq!((host.lid_of(group), host.sa.groups[&mgid].1), (Some(mlid), 4));
-        assert_eq!(host.paths[&group].unwrap().global.unwrap().gid, mgid);
+        assert_eq!((host.lid_of(mgid), host.sa.groups[&mgid].1), (Some(mlid), 4));
+        assert_eq!(host.paths[&mgid].unwrap().global.unwrap().gid, mgid);
     }
     host.assert_joined();
 }
@@ -159,7 +160,7 @@ fn sending_to_a_group_never_creates_it_and_follows_its_lid() {
 fn two_thousand_peers_resolve_in_a_second_at_a_bounded_rate() {
     let mut host = asking_for_peers(2000);
     host.run(1001);
-    assert!((1..=2000).all(|number| host.lid_of(peer(number)) == Some(number)));
+    assert!((1..=2000).all(|number| host.lid_of(gid(number)) == Some(number)));
     assert_eq!(host.sa.requests.len(), 2000);
     // No 10 ms holds more than its share of 2,000 a second, plus one window.
     let spread = host.sa.requests.windows(37).map(|run| run[36].at - run[0].at).min();
@@ -171,7 +172,7 @@ fn a_slow_administrator_gets_one_window_and_a_silent_one_a_trickle() {
     let mut host = asking_for_peers(2000);
     host.latency = Duration::from_millis(200);
     host.run(26_000);
-    assert!((1..=2000).all(|number| host.lid_of(peer(number)).is_some()));
+    assert!((1..=2000).all(|number| host.lid_of(gid(number)).is_some()));
     assert_eq!(host.most_in_flight, 16);
 
     let mut host = asking_for_peers(2000);
@@ -196,5 +197,5 @@ fn joins_overtake_a_backlog_of_paths() {
 fn past_the_limit_a_new_peer_is_refused_at_once() {
     let mut host = asking_for_peers(u16::MAX);
     host.run(0);
-    assert_eq!(host.paths.get(&peer(u16::MAX)), Some(&None));
+    assert_eq!(host.paths.get(&gid(u16::MAX)), Some(&None));
 }

@@ -21,14 +21,8 @@ use crate::{Duration, Instant, IpoibAddress, LinkKind};
 
 /// The longest pause before rejoining. A new subnet manager calls on every port at once.
 const REJOIN_SPREAD: Duration = Duration::from_millis(200);
-/// How long a route is kept after it was last asked for. Queues ask each minute for one in use.
-const KEEP: Duration = Duration::from_secs(150);
-/// How long a failure is remembered, for the sake of backing off.
-const KEEP_FAILURE: Duration = Duration::from_secs(10);
 /// The most peers and groups known at once. A subnet has 49,151 unicast LIDs.
 const MAX_TARGETS: usize = 1 << 16;
-/// The most queue pairs of one peer that await an answer. The rest must ask again.
-const MAX_ASKERS: usize = 64;
 
 /// What the owner of the queue pairs is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +35,8 @@ pub enum Change {
     Attach(Ipv6Addr, u16),
     /// Undo an `Attach`.
     Detach(Ipv6Addr, u16),
-    /// The way to an address from now on, or that there is none for the present.
-    Path(IpoibAddress, Option<Route>),
+    /// The way to a GID from now on, or that there is none for the present.
+    Resolved(Ipv6Addr, Option<Route>),
 }
 
 /// A port that can talk to the SA and use the partition.
@@ -150,30 +144,33 @@ impl Subnet {
         self.join_at = self.footing.is_some().then_some(now + pause);
     }
 
-    /// Asks for the way to a peer or group. The answer is a [`Change::Path`].
+    /// Asks for the way to a peer or group. The answer is a [`Change::Resolved`].
     ///
-    /// A known route is given at once, and again after a check if it is old. One that is `doubted`
-    /// is checked first: anyone can claim a GID, so only the SA's word moves a peer.
-    pub fn resolve(&mut self, address: IpoibAddress, doubted: bool, now: Instant) {
-        let gid = address.gid();
+    /// A known route is given at once and checked in the background, so asking again ages it.
+    pub fn resolve(&mut self, gid: Ipv6Addr, now: Instant) {
         if self.targets.len() >= MAX_TARGETS && !self.targets.contains_key(&gid) {
-            return self.changes.push_back(Change::Path(address, None));
+            return self.changes.push_back(Change::Resolved(gid, None));
         }
         let target = self.targets.entry(gid).or_insert_with(|| Target::new(gid));
-        target.kept_until = now + if target.route.is_some() { KEEP } else { KEEP_FAILURE };
-        let doubted = doubted && !target.is_kept_fresh();
-        if target.route.is_some() && !doubted {
-            self.changes.push_back(Change::Path(address, target.route));
-            if now < target.stale_at {
+        target.wanted_at = Some(now);
+        if target.route.is_some() {
+            self.changes.push_back(Change::Resolved(gid, target.route));
+            if target.is_kept_fresh() {
                 return;
             }
         }
-        if target.askers.len() < MAX_ASKERS {
-            target.askers.insert(address.qpn());
-        }
+        target.awaited = true;
         if !target.in_flight && !target.member {
-            let urgency = if target.failures == 0 { Urgency::Wanted } else { Urgency::Routine };
-            self.agenda.hasten(gid, urgency, now.max(target.recheck_at));
+            self.agenda.hasten(gid, target.urgency(), now.max(target.recheck_at));
+        }
+    }
+
+    /// Takes the news that a frame came from `gid` at `lid`. Anyone can claim a GID, so a LID that
+    /// differs from the route's is only a reason to ask the SA.
+    pub fn heard_from(&mut self, gid: Ipv6Addr, lid: u16, now: Instant) {
+        let path_mask = self.footing.as_ref().map_or(0, |footing| footing.port.path_mask());
+        if self.route(gid).is_none_or(|route| (route.lid ^ lid) & !path_mask != 0) {
+            self.resolve(gid, now);
         }
     }
 
@@ -229,12 +226,12 @@ impl Subnet {
             let group = self.group.as_ref()?;
             let gid = self.agenda.take_due(now)?;
             let target = self.targets.get_mut(&gid)?;
-            if !target.member && target.askers.is_empty() {
-                if now >= target.kept_until {
+            if !target.member && !target.awaited {
+                if now >= target.kept_until() {
                     self.targets.remove(&gid);
                     return Some(());
                 } else if !target.is_kept_fresh() {
-                    self.agenda.set(gid, Urgency::Routine, target.kept_until);
+                    self.agenda.set(gid, Urgency::Routine, target.kept_until());
                     return Some(());
                 }
             }
@@ -273,8 +270,8 @@ impl Subnet {
             Err(error) => self.go_down(Obstacle::of_join(self.broadcast, error)),
         }
         let Some(target) = self.targets.get_mut(&self.broadcast) else { return };
-        target.learn(joined.map(|(_, route, _)| route), now, &mut self.random, &mut self.changes);
-        self.join_at = Some(target.stale_at);
+        let route = joined.map(|(_, route, _)| route);
+        self.join_at = Some(target.learn(route, now, &mut self.random, &mut self.changes));
     }
 
     fn answered(&mut self, gid: Ipv6Addr, outcome: Result<Answer, SaError>, now: Instant) {
@@ -290,12 +287,8 @@ impl Subnet {
             };
             route.ok_or(SaError::Malformed)
         });
-        if route.is_ok() && (target.route.is_none() || !target.askers.is_empty()) {
-            target.kept_until = now + KEEP;
-        }
-        target.learn(route, now, &mut self.random, &mut self.changes);
-        let urgency = if target.member { Urgency::Membership } else { Urgency::Routine };
-        self.agenda.hasten(gid, urgency, target.stale_at);
+        let next = target.learn(route, now, &mut self.random, &mut self.changes);
+        self.agenda.hasten(gid, target.urgency(), next);
     }
 
     /// Groups are joined again at once. A path is checked when it is next asked for.
@@ -303,9 +296,8 @@ impl Subnet {
         self.link = Ok(link);
         self.changes.push_back(Change::Up(link));
         for (&gid, target) in self.targets.iter_mut().filter(|(gid, _)| **gid != self.broadcast) {
-            (target.stale_at, target.recheck_at) = (now, now);
-            let urgency = if target.member { Urgency::Membership } else { Urgency::Routine };
-            self.agenda.set(gid, urgency, now);
+            target.recheck_at = now;
+            self.agenda.set(gid, target.urgency(), now);
         }
     }
 

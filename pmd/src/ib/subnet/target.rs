@@ -1,24 +1,27 @@
 //! A peer or group that the port is interested in.
 
-use alloc::collections::{BTreeSet, VecDeque};
+use alloc::collections::VecDeque;
 use core::mem;
 use core::net::Ipv6Addr;
 
 use super::Change;
+use super::agenda::Urgency;
 use crate::ib::mad::Route;
 use crate::ib::sa::SaError;
-use crate::{Duration, Instant, IpoibAddress};
+use crate::{Duration, Instant};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const MAX_BACK_OFF: Duration = Duration::from_secs(4);
-/// How long a path is handed out unchecked. Nothing tells us when a peer's LID changes.
-const PATH_LIFE: Duration = Duration::from_secs(60);
 /// The kernel leaves a group for the whole port when its own interface is done with it.
-const MEMBERSHIP_LIFE: Duration = Duration::from_secs(30);
+const REJOIN_EVERY: Duration = Duration::from_secs(30);
 /// A group that we only send to may end, and come back under another LID.
-const SEND_ONLY_LIFE: Duration = Duration::from_secs(10);
+const REVISIT_EVERY: Duration = Duration::from_secs(10);
 /// The least time between queries about one GID, whatever frames claim to come from it.
 const RECHECK_SPACING: Duration = Duration::from_secs(1);
+/// How long a route is kept after it was last asked for. Queues ask each minute for one in use.
+const KEEP: Duration = Duration::from_secs(150);
+/// How long a failure is remembered, for the sake of backing off.
+const KEEP_FAILURE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Target {
@@ -28,16 +31,13 @@ pub(super) struct Target {
     pub(super) route: Option<Route>,
     /// The multicast LID that the queue pair is attached to.
     attached: Option<u16>,
-    /// The queue pairs at this GID whose askers await the SA's word.
-    pub(super) askers: BTreeSet<u32>,
+    pub(super) wanted_at: Option<Instant>,
+    /// Whether someone awaits the SA's word on it.
+    pub(super) awaited: bool,
     pub(super) in_flight: bool,
     pub(super) failures: u8,
-    /// When the last answer is no longer to be relied on.
-    pub(super) stale_at: Instant,
-    /// The earliest that a doubt can lead to another query.
+    /// The earliest that a question about it can lead to another query.
     pub(super) recheck_at: Instant,
-    /// When it is forgotten, unless we are a member.
-    pub(super) kept_until: Instant,
 }
 
 impl Target {
@@ -47,12 +47,11 @@ impl Target {
             member: false,
             route: None,
             attached: None,
-            askers: BTreeSet::new(),
+            wanted_at: None,
+            awaited: false,
             in_flight: false,
             failures: 0,
-            stale_at: Instant::ZERO,
             recheck_at: Instant::ZERO,
-            kept_until: Instant::ZERO,
         }
     }
 
@@ -63,24 +62,39 @@ impl Target {
         self.member || (self.gid.is_multicast() && !solicited_node)
     }
 
-    /// Takes the outcome of a query, and passes on what follows from it.
+    /// When it is forgotten, unless it is awaited or we are a member.
+    pub(super) fn kept_until(&self) -> Instant {
+        let keep = if self.route.is_some() { KEEP } else { KEEP_FAILURE };
+        self.wanted_at.map_or(Instant::ZERO, |wanted_at| wanted_at + keep)
+    }
+
+    pub(super) fn urgency(&self) -> Urgency {
+        match (self.member, self.awaited && self.failures == 0) {
+            (true, _) => Urgency::Membership,
+            (_, true) => Urgency::Wanted,
+            _ => Urgency::Routine,
+        }
+    }
+
+    /// Takes the outcome of a query, passes on what follows, and says when to think of it again.
     pub(super) fn learn(
         &mut self,
         outcome: Result<Route, SaError>,
         now: Instant,
         random: &mut fastrand::Rng,
         changes: &mut VecDeque<Change>,
-    ) {
-        let life = match (outcome, self.gid.is_multicast(), self.member) {
-            (Err(_), ..) => MAX_BACK_OFF.min(FIRST_BACK_OFF * (1 << self.failures.min(16))),
-            (_, false, _) => PATH_LIFE,
-            (_, true, true) => MEMBERSHIP_LIFE,
-            (_, true, false) => SEND_ONLY_LIFE,
+    ) -> Instant {
+        let pause = match outcome {
+            Err(_) => MAX_BACK_OFF.min(FIRST_BACK_OFF * (1 << self.failures.min(16))),
+            Ok(_) if self.member => REJOIN_EVERY,
+            Ok(_) => REVISIT_EVERY,
         };
-        let life = life.total_micros();
-        self.stale_at = now + Duration::from_micros(random.u64(life / 2..=life));
-        self.recheck_at = if outcome.is_ok() { now + RECHECK_SPACING } else { self.stale_at };
-        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        let pause = pause.total_micros();
+        let next = now + Duration::from_micros(random.u64(pause / 2..=pause));
+        (self.failures, self.recheck_at) = match outcome {
+            Ok(_) => (0, now + RECHECK_SPACING),
+            Err(_) => (self.failures.saturating_add(1), next),
+        };
         self.in_flight = false;
 
         let route = match outcome {
@@ -88,13 +102,12 @@ impl Target {
             Err(error) if error.is_inconclusive() => self.route,
             _ => outcome.ok(),
         };
-        if self.gid.is_multicast() && route != self.route {
-            self.askers.insert(IpoibAddress::MULTICAST_QPN);
+        let awaited = mem::take(&mut self.awaited);
+        if mem::replace(&mut self.route, route) != route || (awaited && route.is_none()) {
+            changes.push_back(Change::Resolved(self.gid, route));
         }
-        self.route = route;
         self.attach(changes);
-        let addresses = mem::take(&mut self.askers).into_iter();
-        changes.extend(addresses.map(|qpn| Change::Path(IpoibAddress::new(qpn, self.gid), route)));
+        next
     }
 
     /// Brings the queue pair's attachment into line with the membership and the route.

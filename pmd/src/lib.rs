@@ -34,6 +34,8 @@ mod spec;
 mod tap;
 pub mod ud;
 #[cfg(feature = "std")]
+mod verbs;
+#[cfg(feature = "std")]
 mod wakeup;
 #[cfg(feature = "std")]
 mod xdp;

@@ -19,6 +19,7 @@ type Parser = fn(name: &str, &mut Settings<'_>) -> Result<Arc<dyn Driver>, SpecE
 /// Each kind of port, an example of it, and its parser.
 const KINDS: &[(&str, &str, Parser)] = &[
     // Fabrics.
+    ("verbs", "verbs:mlx5_0/1", crate::verbs::parse),
     ("shm", "shm:NAME", crate::shm::parse),
     // Ethernet.
     ("memif", "memif:/run/vpp/memif.sock", crate::memif::parse),

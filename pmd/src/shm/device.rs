@@ -64,12 +64,19 @@ pub(super) struct ShmDevice {
     by_address: HashMap<IpoibAddress, u32>,
     unflushed: Vec<u32>,
     unicast_grh: bool,
+    port_qpns: Vec<u32>,
     news: VecDeque<News<Path>>,
     station: Arc<Station>,
 }
 
 impl ShmDevice {
-    pub(super) fn new(station: Arc<Station>, keys: Keys, mtu: u16, unicast_grh: bool) -> Self {
+    pub(super) fn new(
+        station: Arc<Station>,
+        port_qpns: Vec<u32>,
+        keys: Keys,
+        mtu: u16,
+        unicast_grh: bool,
+    ) -> Self {
         let groups = HashSet::from([IpoibAddress::broadcast(keys.pkey).gid()]);
         let longest = (FRAME_HEADER + usize::from(mtu)).min(Receive::ROOM);
         Self {
@@ -81,6 +88,7 @@ impl ShmDevice {
             by_address: HashMap::new(),
             unflushed: Vec::new(),
             unicast_grh,
+            port_qpns,
             news: VecDeque::new(),
             station,
         }
@@ -238,6 +246,10 @@ unsafe impl Device for ShmDevice {
 
     const COPIES_SENDS: bool = true;
 
+    fn port_qpns(&self) -> &[u32] {
+        &self.port_qpns
+    }
+
     unsafe fn post(&mut self, receives: impl Iterator<Item = Receive>) {
         self.intake.posted = receives.last();
     }
@@ -291,7 +303,7 @@ unsafe impl Device for ShmDevice {
         }
     }
 
-    fn resolve(&mut self, address: &IpoibAddress, _refresh: bool) -> Option<Path> {
+    fn resolve(&mut self, address: &IpoibAddress, _heard_at: Option<u16>) -> Option<Path> {
         if LinkAddress::Ipoib(*address).is_multicast() {
             return Some(Path::Group(address.gid()));
         }

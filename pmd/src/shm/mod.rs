@@ -87,15 +87,16 @@ impl Driver for Shm {
                 receives: 1,
                 sends: 0,
                 layout: self.ud.layout,
-                own_qpns: if station.member.gets_multicast() { qpns.clone() } else { Vec::new() },
+                receives_multicast: station.member.gets_multicast(),
                 fills_checksums: !self.ud.trusts_checksums,
                 trusts_checksums: self.ud.trusts_checksums,
                 destinations: options.destinations,
                 hash_key: [ud::random(), ud::random()],
             };
             buffers = setup.buffers();
-            let (station, unicast_grh) = (Arc::clone(station), self.unicast_grh);
-            setup.seed(move |_| Ok(ShmDevice::new(station, keys, mtu, unicast_grh)))
+            let (station, qpns, unicast_grh) =
+                (Arc::clone(station), qpns.clone(), self.unicast_grh);
+            setup.seed(move |_| Ok(ShmDevice::new(station, qpns, keys, mtu, unicast_grh)))
         });
         let queues = queues.collect();
         Ok(Opened { port: Box::new(port), queues, buffers })

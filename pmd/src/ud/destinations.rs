@@ -142,7 +142,7 @@ impl<D: Device> Destinations<D> {
         let index = destination.0 as usize;
         self.entries.get(index)?;
         self.catch_up(index);
-        self.ask(index, device);
+        self.ask(index, None, device);
         self.path(destination)
     }
 
@@ -164,6 +164,11 @@ impl<D: Device> Destinations<D> {
         self.waiting.push_back((self.now + PATIENCE, frame));
     }
 
+    /// Drops the frames that wait, since their questions are void.
+    pub(super) fn give_up(&mut self) {
+        (0..self.waiting.len()).for_each(|_| self.give_up_oldest());
+    }
+
     fn give_up_oldest(&mut self) {
         if let Some((_, frame)) = self.waiting.pop_front() {
             self.entries[frame.peer.0 as usize].waiting -= 1;
@@ -180,13 +185,13 @@ impl<D: Device> Destinations<D> {
         }
     }
 
-    fn ask(&mut self, index: usize, device: &mut D) {
+    fn ask(&mut self, index: usize, heard_at: Option<u16>, device: &mut D) {
         let entry = &mut self.entries[index];
         let Some(address) = entry.address.filter(|_| self.now >= entry.next_question) else {
             return;
         };
         (entry.failed, entry.next_question) = (false, self.now + PATIENCE);
-        if let Some(path) = device.resolve(&address, entry.path.is_some()) {
+        if let Some(path) = device.resolve(&address, heard_at) {
             self.settle(index, Some(path));
         }
     }
@@ -222,7 +227,7 @@ impl<D: Device> Destinations<D> {
     pub(super) fn heard_from(&mut self, address: &IpoibAddress, source_lid: u16, device: &mut D) {
         let Some(index) = self.find(address) else { return };
         if self.entries[index].path.as_ref().is_some_and(|path| D::has_moved(path, source_lid)) {
-            self.ask(index, device);
+            self.ask(index, Some(source_lid), device);
         }
     }
 
@@ -242,7 +247,7 @@ impl<D: Device> Destinations<D> {
             {
                 self.remove(index);
             } else if entry.path.is_some() && entry.used && entry.stale_at <= self.now {
-                self.ask(index, device);
+                self.ask(index, None, device);
             }
         }
     }

@@ -65,11 +65,15 @@ pub enum News<Path> {
 /// of both before it reports [`News::Emptied`], and when it is dropped.
 #[allow(unsafe_code)]
 pub unsafe trait Device {
-    /// An address handle, and whatever else a send needs to know of its destination.
+    /// An address handle, and whatever else a send needs to know of its destination. The driver
+    /// drops one only when no unfinished send uses it.
     type Path;
 
     /// Whether [`send`](Self::send) has finished with a frame when it returns.
     const COPIES_SENDS: bool;
+
+    /// The numbers of all the port's queue pairs. They change only with [`News::Link`].
+    fn port_qpns(&self) -> &[u32];
 
     /// Posts `receives`.
     ///
@@ -102,17 +106,12 @@ pub unsafe trait Device {
     }
 
     /// Gives the way to `address`, or starts to look for it and answers with [`News::Path`].
-    /// `refresh` says that the last answer is old or in doubt.
-    fn resolve(&mut self, address: &IpoibAddress, refresh: bool) -> Option<Self::Path>;
+    /// It is asked again when the answer is old, or was contradicted by a frame `heard_at` a LID.
+    fn resolve(&mut self, address: &IpoibAddress, heard_at: Option<u16>) -> Option<Self::Path>;
 
     /// Whether a frame from `source_lid` shows that `path` no longer leads to its sender.
     fn has_moved(_path: &Self::Path, _source_lid: u16) -> bool {
         false
-    }
-
-    /// Takes back a path that no send uses, or returns it to be offered later.
-    fn release(&mut self, _path: Self::Path) -> Result<(), Self::Path> {
-        Ok(())
     }
 
     /// Starts or stops receiving a multicast group.

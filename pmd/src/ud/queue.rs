@@ -28,9 +28,8 @@ pub struct Setup {
     pub sends: usize,
     /// Where receives land.
     pub layout: Layout,
-    /// On the queue pair that receives multicast, the numbers of all the port's queue pairs, whose
-    /// multicast comes back to it. On the others, which need no GRH, nothing.
-    pub own_qpns: Vec<u32>,
+    /// Whether this is the port's queue pair for multicast. The others need no GRH.
+    pub receives_multicast: bool,
     /// Whether the link cannot tell a receiver that a checksum is unfilled.
     pub fills_checksums: bool,
     /// Whether to pass on what completions say about checksums.
@@ -69,13 +68,15 @@ pub struct UdQueue<D: Device> {
     /// First, so that it lets go of the buffers and paths below before they are dropped.
     device: D,
     setup: Setup,
+    /// All the port's queue pairs, whose multicast comes back to this one.
+    own_qpns: Vec<u32>,
     receives: Receives,
     receives_posted: bool,
     destinations: Destinations<D>,
     /// The buffers of unfinished sends, oldest first.
     in_flight: VecDeque<Buffer>,
     finished_sends: u64,
-    /// Paths to release, each once that many sends have finished.
+    /// Paths to drop, each once that many sends have finished.
     draining: VecDeque<(u64, D::Path)>,
     pool: Pool,
     losses: Losses,
@@ -84,10 +85,10 @@ pub struct UdQueue<D: Device> {
 impl<D: Device> UdQueue<D> {
     /// Drives `device` with buffers from `pool`, or gives `None` if it has too few.
     pub fn new(device: D, setup: Setup, pool: &Pool) -> Option<Self> {
-        let keeps_grh = !setup.own_qpns.is_empty();
         let mut queue = Self {
             device,
-            receives: Receives::new(pool, setup.receives, setup.layout, keeps_grh)?,
+            own_qpns: Vec::new(),
+            receives: Receives::new(pool, setup.receives, setup.layout, setup.receives_multicast)?,
             receives_posted: false,
             destinations: Destinations::new(setup.destinations, setup.hash_key),
             in_flight: VecDeque::with_capacity(setup.sends),
@@ -105,7 +106,10 @@ impl<D: Device> UdQueue<D> {
     fn set_status(&mut self, status: Status) {
         self.setup.status = status;
         self.destinations.epoch = status.epoch;
-        if status.up && !mem::replace(&mut self.receives_posted, true) {
+        self.device.port_qpns().clone_into(&mut self.own_qpns);
+        if !status.up {
+            self.destinations.give_up();
+        } else if !mem::replace(&mut self.receives_posted, true) {
             // SAFETY: `receives` keeps each one's memory until its completion.
             unsafe { self.device.post(self.receives.all()) };
         }
@@ -141,18 +145,11 @@ impl<D: Device> UdQueue<D> {
         self.finished_sends += count as u64;
     }
 
-    /// Gives the device back the retired paths that no unfinished send can be using.
+    /// Drops the retired paths that no unfinished send can be using.
     fn release_paths(&mut self) {
         let started = self.finished_sends + self.in_flight.len() as u64;
         self.draining.extend(self.destinations.retired.drain(..).map(|path| (started, path)));
-        while let Some((after, path)) =
-            self.draining.pop_front_if(|(after, _)| *after <= self.finished_sends)
-        {
-            if let Err(path) = self.device.release(path) {
-                self.draining.push_front((after, path));
-                break;
-            }
-        }
+        while self.draining.pop_front_if(|(after, _)| *after <= self.finished_sends).is_some() {}
     }
 
     /// Sends the frames whose wait is over, and says whether all have gone.
@@ -232,18 +229,23 @@ fn forget_checksum_status(frame: &mut Packet) {
 
 /// Turns a completion into a frame.
 #[inline(always)]
-fn accept(receives: &mut Receives, setup: &Setup, completion: &Completion) -> Result<Packet, Loss> {
+fn accept(
+    receives: &mut Receives,
+    setup: &Setup,
+    own_qpns: &[u32],
+    completion: &Completion,
+) -> Result<Packet, Loss> {
     let len = completion.len.wrapping_sub(GRH_LEN);
     if !(FRAME_HEADER..=Receive::ROOM).contains(&len) {
         return Err(Loss::RxMalformed);
     }
     let mut flags = completion.flags;
-    if completion.has_grh && !setup.own_qpns.is_empty() {
+    if completion.has_grh && setup.receives_multicast {
         let route = Route::parse(&receives.grh(completion.id)).ok_or(Loss::RxMalformed)?;
         flags.multicast = route.is_multicast();
         // Hosts reuse the same queue pair numbers, so the GID must match too.
         if flags.multicast
-            && setup.own_qpns.contains(&completion.source_qpn)
+            && own_qpns.contains(&completion.source_qpn)
             && matches!(setup.status.address, LinkAddress::Ipoib(own) if own.gid() == route.source)
         {
             return Err(Loss::RxOwnEcho);
@@ -259,12 +261,12 @@ impl<D: Device> Queue for UdQueue<D> {
         if !self.destinations.ready.is_empty() {
             self.send_ready();
         }
-        let Self { device, receives, setup, losses, .. } = self;
+        let Self { device, receives, setup, own_qpns, losses, .. } = self;
         let first = burst.len();
         // SAFETY: `receives` keeps each one's memory until its completion.
         unsafe {
             device.poll(limit.min(MAX_BURST), |completion| {
-                match accept(receives, setup, &completion) {
+                match accept(receives, setup, own_qpns, &completion) {
                     Ok(frame) => burst.push(frame),
                     Err(loss) => losses[loss] += 1,
                 }
@@ -331,7 +333,9 @@ impl<D: Device> Queue for UdQueue<D> {
     }
 
     fn arm(&mut self) -> bool {
-        self.destinations.ready.is_empty() && self.device.arm()
+        // A finished send wakes nobody, so stay awake while frames may be waiting for its place.
+        let congested = !D::COPIES_SENDS && self.in_flight.len() == self.setup.sends;
+        !congested && self.destinations.ready.is_empty() && self.device.arm()
     }
 
     fn disarm(&mut self) {

@@ -59,8 +59,18 @@ pub enum Discard {
     RateLimited,
 
     // TCP and UDP.
-    /// Nothing is bound to that port.
+    /// Nothing is bound to that port, or the connection is gone.
     PortClosed,
+    /// Its sequence or ACK number does not fit its connection.
+    OutOfWindow,
+    /// The listener's backlog was full.
+    BacklogFull,
+    /// The limit on connections had been reached.
+    ConnectionLimit,
+    /// The limit on socket memory had been reached.
+    SocketMemory,
+    /// The UDP socket's buffer was full.
+    SocketFull,
 }
 
 /// Drops by reason.

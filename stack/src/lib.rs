@@ -14,6 +14,7 @@ mod net;
 pub mod plan;
 #[cfg(feature = "std")]
 pub mod runtime;
+mod socket;
 mod stack;
 mod transport;
 
@@ -23,7 +24,11 @@ pub use ipnet::IpNet;
 pub use limits::{Limits, MAX_CORES, MAX_PORTS};
 pub use net::{Misfit, NeighborEntry};
 pub use smoltcp::time::{Duration, Instant};
+pub use socket::{Event, StreamIo, TcpListener, TcpStream, UdpSocket};
 pub use stack::{Seat, Stack};
 #[cfg(feature = "std")]
 pub use transport::host_memory;
-pub use transport::{SocketLimits, SocketMemory};
+pub use transport::{
+    Arrival, CongestionControl, Endpoint, LimitError, Slab, SocketError, SocketLimits,
+    SocketMemory, StreamStats,
+};

@@ -36,11 +36,10 @@ use pollwire_hugepages::Pool;
 use pollwire_pmd::{Burst, MAX_BURST, Packet};
 use smoltcp::time::Instant;
 
-pub(crate) use groups::JoinError;
 pub(crate) use mail::Mailbox;
 pub use neighbor::NeighborEntry;
 pub use reconfigure::Misfit;
-pub(crate) use send::{Envelope, Path, SendError};
+pub(crate) use send::{Envelope, SendError};
 pub(crate) use upper::{Cast, Datagram, Notice, NoticeKind, Upper};
 
 use crate::Limits;

@@ -18,6 +18,7 @@ use super::{Cast, Network};
 use crate::Discard;
 
 pub(super) const HOP_LIMIT: u8 = 64;
+const DONT_FRAGMENT: u8 = 0x40;
 const LOOPBACK_MTU: u16 = 9000;
 /// RFC 1191 §6.3, RFC 8201 §4.
 const PATH_MTU_LIFETIME: Duration = Duration::from_secs(600);
@@ -48,7 +49,7 @@ pub(crate) enum SendError {
 
 impl Envelope {
     #[inline]
-    pub(super) fn header_len(&self) -> usize {
+    pub(crate) fn header_len(&self) -> usize {
         if self.destination.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
     }
 
@@ -144,15 +145,18 @@ impl Network {
         self.pool.take()
     }
 
-    /// Sends a whole TCP or UDP packet that fits its path, leaving its checksums to the port.
+    /// Sends a TCP or UDP packet that fits its path, and has room at its front for the IP header.
+    /// Its checksums are left to the port.
     #[inline]
-    pub(crate) fn send(&mut self, packet: Buffer) {
-        let Some(header) = Header::of(&packet) else {
-            return self.tally.count(Origin::Ours, Discard::Malformed);
-        };
-        let way = self.way(header.destination, || header.flow(&packet));
-        let packet = Packet::new(packet, Flags::UNFILLED);
-        self.send_by(way, packet, ethertype_of(header.destination), Origin::Ours);
+    pub(crate) fn send(&mut self, envelope: Envelope, mut packet: Buffer) {
+        let (to, len) = (envelope.destination, packet.len() - envelope.header_len());
+        envelope.write(&mut packet, len, HOP_LIMIT, self.next_id() as u16);
+        // TCP discovers its path's MTU (RFC 1191).
+        if envelope.protocol == protocol::TCP && to.is_ipv4() {
+            packet[6] = DONT_FRAGMENT;
+        }
+        let way = self.way(to, || Header::of(&packet)?.flow(&packet));
+        self.send_by(way, Packet::new(packet, Flags::UNFILLED), ethertype_of(to), Origin::Ours);
     }
 
     #[inline(always)]

@@ -23,7 +23,7 @@ pub(crate) struct Datagram<'a> {
     pub(crate) source: IpAddr,
     pub(crate) destination: IpAddr,
     pub(crate) cast: Cast,
-    /// Another core received it, so it is not to be handed on again.
+    /// It comes from another core, not from a port.
     pub(crate) handed_over: bool,
     pub(crate) interface: InterfaceId,
 }

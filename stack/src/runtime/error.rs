@@ -6,7 +6,7 @@ use pollwire_hugepages::MapError;
 use pollwire_pmd::OpenError;
 
 use super::CoreError;
-use crate::Misfit;
+use crate::{LimitError, Misfit};
 
 /// A failure to start or change a runtime. Each message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +20,9 @@ pub enum RuntimeError {
     /// There is too little memory.
     #[error(transparent)]
     Memory(#[from] MapError),
+    /// A socket limit is out of range.
+    #[error(transparent)]
+    Limit(#[from] LimitError),
     /// The plan does not suit the ports.
     #[error(transparent)]
     Misfit(#[from] Misfit),
@@ -50,6 +53,6 @@ pub enum RuntimeError {
 impl RuntimeError {
     /// Whether the user asked for something impossible, as opposed to the machine failing us.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::Core(_) | Self::Misfit(_) | Self::TooManyPorts(_))
+        matches!(self, Self::Core(_) | Self::Limit(_) | Self::Misfit(_) | Self::TooManyPorts(_))
     }
 }

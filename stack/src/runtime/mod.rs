@@ -193,7 +193,7 @@ impl<R, A: Fn(&mut Core) -> R> Launch<A> {
         if self.unfinished.fetch_sub(1, Ordering::AcqRel) > 1 {
             core.serve_others();
         }
-        core.flush();
+        core.hang_up();
         result
     }
 
@@ -201,6 +201,7 @@ impl<R, A: Fn(&mut Core) -> R> Launch<A> {
     fn make_stack(&self, index: usize, seat: Seat) -> Result<Stack, RuntimeError> {
         pin(self.config.cores[index])?;
         let limits = &self.config.limits;
+        limits.sockets.check()?;
         Ok(Stack::new(seat, Pool::map(self.buffers)?, limits, host_memory(&limits.sockets)?))
     }
 }

@@ -179,6 +179,13 @@ impl Core {
         while self.turn() {}
     }
 
+    /// Sends what is ready, and resets the connections that are left.
+    pub(super) fn hang_up(&mut self) {
+        self.stack.flush();
+        self.stack.transport.tcp.abandon(&mut self.stack.net);
+        self.stack.net.flush();
+    }
+
     #[inline]
     fn door(&self) -> &Door {
         &self.doors[self.stack.core()]

@@ -1,64 +1,90 @@
-//! TCP and UDP.
+//! TCP and UDP for one core: what lies between the network and the socket API.
 
-use alloc::boxed::Box;
+mod error;
+mod limits;
+#[allow(unsafe_code)]
+mod memory;
+mod ports;
+mod slots;
+mod tcp;
+mod udp;
 
+use pollwire_pmd::ip::protocol;
 use smoltcp::time::Instant;
 
-use crate::Discard;
-use crate::net::{Datagram, Network, Notice, Upper};
-
-/// Sizes for TCP and UDP.
-#[derive(Clone, Debug, Default)]
-pub struct SocketLimits {}
-
-/// Where socket buffers come from.
-pub trait SocketMemory {}
-
-/// Socket memory for a host.
+pub use error::SocketError;
+pub use limits::{CongestionControl, LimitError, SocketLimits};
 #[cfg(feature = "std")]
-pub fn host_memory(
-    _: &SocketLimits,
-) -> Result<Box<dyn SocketMemory>, pollwire_hugepages::MapError> {
-    struct Nothing;
-    impl SocketMemory for Nothing {}
-    Ok(Box::new(Nothing))
+pub use memory::host_memory;
+pub use memory::{Slab, SocketMemory};
+pub use ports::Endpoint;
+pub(crate) use ports::Shared;
+pub(crate) use slots::Key;
+pub use tcp::StreamStats;
+pub(crate) use tcp::{DEFAULT_BACKLOG, Readiness};
+pub use udp::Arrival;
+
+use crate::net::{Datagram, Network, Notice, Upper};
+use memory::Arena;
+use tcp::Tcp;
+use udp::Udp;
+
+/// One core's sockets.
+pub(crate) struct Transport {
+    pub(crate) tcp: Tcp,
+    pub(crate) udp: Udp,
+    /// Last, so that it outlives the sockets whose buffers it lends.
+    pub(crate) arena: Arena,
 }
-
-#[derive(Clone)]
-pub(crate) struct Shared;
-
-impl Shared {
-    pub(crate) fn new(_cores: usize, _secret: [u8; 32]) -> Self {
-        Self
-    }
-}
-
-/// A transport with every port closed.
-pub(crate) struct Transport;
 
 impl Transport {
-    pub(crate) fn new(_: &SocketLimits, _: Shared, _: usize, _: Box<dyn SocketMemory>) -> Self {
-        Self
+    pub(crate) fn new(
+        limits: &SocketLimits,
+        shared: Shared,
+        core: usize,
+        memory: alloc::boxed::Box<dyn SocketMemory>,
+    ) -> Self {
+        let limits = limits.clamped();
+        let mut arena = Arena::new(memory, limits.memory);
+        let udp = Udp::new(&limits, &shared, core, &mut arena);
+        let tcp = Tcp::new(&limits, &shared, core, &mut arena);
+        Self { tcp, udp, arena }
     }
 
-    pub(crate) fn poll(&mut self, _: &mut Network, _budget: usize) -> usize {
-        0
+    /// Serves due timers and sends what connections have to send. Returns the work done.
+    #[inline]
+    pub(crate) fn poll(&mut self, net: &mut Network, budget: usize) -> usize {
+        self.tcp.poll(net, &mut self.arena, budget)
     }
 
+    /// When [`poll`](Self::poll) next has work.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        None
+        self.tcp.next_deadline()
     }
 
+    #[inline]
     pub(crate) fn has_events(&self) -> bool {
-        false
+        self.udp.has_events() || self.tcp.has_events()
     }
 }
 
 impl Upper for Transport {
-    fn deliver(&mut self, net: &mut Network, datagram: Datagram<'_>) {
-        net.refuse(&datagram);
-        net.discard(Discard::PortClosed, &datagram);
+    #[inline]
+    fn deliver(&mut self, net: &mut Network, mut datagram: Datagram<'_>) {
+        let outcome = match datagram.protocol {
+            protocol::TCP => self.tcp.deliver(net, &mut self.arena, &mut datagram),
+            _ => self.udp.deliver(net, &datagram),
+        };
+        if let Err(reason) = outcome {
+            net.discard(reason, &datagram);
+        }
     }
 
-    fn notify(&mut self, _: &mut Network, _: Notice) {}
+    fn notify(&mut self, net: &mut Network, notice: Notice) {
+        match notice.protocol {
+            protocol::TCP => self.tcp.notify(net, &mut self.arena, &notice),
+            protocol::UDP => self.udp.notify(net, &notice),
+            _ => {}
+        }
+    }
 }

@@ -1,0 +1,166 @@
+//! Where socket buffers come from.
+//!
+//! smoltcp never gives a buffer back, so a socket slot keeps its own for good, and slots are reused.
+
+use alloc::boxed::Box;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+#[cfg(feature = "std")]
+use pollwire_hugepages::{MapError, Region};
+
+/// The memory that a stack cuts its socket buffers from.
+///
+/// # Safety
+///
+/// [`span`](Self::span) always gives the same bytes. They are initialised and writable, and nothing
+/// but the stack uses them until the value is dropped.
+pub unsafe trait SocketMemory {
+    /// All of the memory.
+    fn span(&self) -> NonNull<[u8]>;
+
+    /// Whether bytes cost nothing until touched. Sockets are then made as they are needed.
+    /// Otherwise all are made at the start, and nothing is allocated afterwards.
+    fn is_lazy(&self) -> bool {
+        false
+    }
+
+    /// Lets go of what backs `range`.
+    ///
+    /// # Safety
+    ///
+    /// Nothing is reading or writing those bytes, or relies on what they hold.
+    unsafe fn discard(&self, _range: Range<usize>) {}
+}
+
+/// Socket memory that the caller brings. [`buffer_memory`](crate::SocketLimits::buffer_memory) says
+/// how much.
+#[derive(Debug)]
+pub struct Slab(NonNull<[u8]>);
+
+impl Slab {
+    /// Takes over `memory`.
+    pub fn new(memory: &'static mut [u8]) -> Self {
+        Self(memory.into())
+    }
+}
+
+// SAFETY: the borrow that the slab was made from is exclusive and never ends.
+unsafe impl SocketMemory for Slab {
+    fn span(&self) -> NonNull<[u8]> {
+        self.0
+    }
+}
+
+// SAFETY: a region is zeroed, private, and mapped until it is dropped.
+#[cfg(feature = "std")]
+unsafe impl SocketMemory for Region {
+    fn span(&self) -> NonNull<[u8]> {
+        Region::span(self)
+    }
+
+    fn is_lazy(&self) -> bool {
+        true
+    }
+
+    unsafe fn discard(&self, range: Range<usize>) {
+        // SAFETY: the caller's duties are the same.
+        unsafe { Region::discard(self, range) }
+    }
+}
+
+/// Reserves address space for every socket that `limits` allow. Pages are taken when touched, and
+/// given back when a connection has been idle for a while.
+#[cfg(feature = "std")]
+pub fn host_memory(limits: &super::SocketLimits) -> Result<Box<dyn SocketMemory>, MapError> {
+    Ok(Box::new(Region::lazy(limits.buffer_memory().max(1))?))
+}
+
+/// How much of the memory allowed is resident.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pressure {
+    Low,
+    /// Over half: buffers are given back as soon as they are empty.
+    High,
+    /// All: buffers that hold something may not grow, and no connection opens.
+    Full,
+}
+
+/// A socket's place in the arena, and how much of it has been touched.
+#[derive(Debug)]
+pub(super) struct Plot {
+    range: Range<usize>,
+    resident: usize,
+}
+
+impl Plot {
+    pub(super) fn is_resident(&self) -> bool {
+        self.resident > 0
+    }
+}
+
+/// Lends out socket memory, and keeps count of how much is resident.
+pub(crate) struct Arena {
+    memory: Box<dyn SocketMemory>,
+    lazy: bool,
+    lent: usize,
+    resident: usize,
+    allowed: usize,
+}
+
+impl Arena {
+    pub(super) fn new(memory: Box<dyn SocketMemory>, allowed: usize) -> Self {
+        let lazy = memory.is_lazy();
+        Self {
+            memory,
+            lazy,
+            lent: 0,
+            resident: 0,
+            allowed: if lazy { allowed } else { usize::MAX },
+        }
+    }
+
+    pub(super) fn is_lazy(&self) -> bool {
+        self.lazy
+    }
+
+    /// Lends `len` bytes. They are `'static` only in name, since smoltcp's sockets must name some
+    /// lifetime: the borrower has to be a part of the transport that owns this arena.
+    pub(super) fn lend(&mut self, len: usize) -> Option<(&'static mut [u8], Plot)> {
+        let span = self.memory.span();
+        let range = self.lent..self.lent.checked_add(len).filter(|&end| end <= span.len())?;
+        self.lent = range.end;
+        // SAFETY: the range is inside the span and is lent only this once. The transport drops its
+        // arena last, and shows buffers to its callers only for as long as they borrow it.
+        let bytes = unsafe {
+            NonNull::slice_from_raw_parts(span.cast::<u8>().add(range.start), len).as_mut()
+        };
+        Some((bytes, Plot { range, resident: 0 }))
+    }
+
+    /// Notes that `touched` bytes of `plot` have been written since it was last cleared.
+    #[inline]
+    pub(super) fn charge(&mut self, plot: &mut Plot, touched: usize) {
+        if self.lazy && touched > plot.resident {
+            self.resident += touched - plot.resident;
+            plot.resident = touched;
+        }
+    }
+
+    /// Gives back the pages of `plot`, whose buffers are empty.
+    pub(super) fn clear(&mut self, plot: &mut Plot) {
+        self.resident -= core::mem::take(&mut plot.resident);
+        // SAFETY: the plot is borrowed exclusively with its socket, so no call is using its bytes,
+        // and an empty ring writes each byte before reading it again.
+        unsafe { self.memory.discard(plot.range.clone()) }
+    }
+
+    #[inline]
+    pub(super) fn pressure(&self) -> Pressure {
+        match self.resident {
+            resident if resident <= self.allowed / 2 => Pressure::Low,
+            resident if resident < self.allowed => Pressure::High,
+            _ => Pressure::Full,
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Drives smoltcp, which keeps a connection's state, its two rings and its reassembly.
+//!
+//! smoltcp sees an idealised peer: one fixed IPv4 tuple, no options, a window that is always wide
+//! open, and a clock that stands still. So it sends exactly when asked, as many bytes as the MTU of
+//! the interface that it is polled through, and never of its own accord. [`guard`](super::guard)
+//! says which of its defects that keeps away.
+
+use alloc::vec::Vec;
+use core::net::{Ipv4Addr, SocketAddrV4};
+
+use pollwire_pmd::ip::{IPV4_HEADER, protocol};
+use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
+use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium};
+use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
+use smoltcp::time::{Duration, Instant};
+use smoltcp::wire::{HardwareAddress, TCP_HEADER_LEN, TcpPacket};
+
+use super::handshake::window_scale;
+use super::segment::{Control, Header, Segment, Seq, distance, emit, header};
+
+/// The headers in front of every payload that smoltcp sees or makes.
+pub(super) const HEADERS: usize = IPV4_HEADER + TCP_HEADER_LEN;
+/// Holds any segment of smoltcp's that has no payload.
+const BARE_SEGMENT: usize = HEADERS + 40;
+
+/// Both ends of every connection, as far as smoltcp knows.
+const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 1);
+/// Longer than smoltcp's longest retransmission timeout.
+const LEAP: Duration = Duration::from_secs(61);
+
+/// One connection's smoltcp socket. Sequence numbers here are those on the wire.
+pub(super) struct Machine {
+    /// A set of one, since smoltcp scans a whole set for each packet.
+    set: SocketSet<'static>,
+    clock: Instant,
+    /// What turns smoltcp's own sequence numbers, which are predictable, into ours.
+    offset: i32,
+    /// The next byte that smoltcp would send.
+    cursor: Seq,
+    /// The right edge of the receive window, as smoltcp last stated it.
+    edge: Seq,
+    scale: u8,
+}
+
+impl Machine {
+    pub(super) fn new(receive: &'static mut [u8], send: &'static mut [u8]) -> Self {
+        let scale = window_scale(receive.len());
+        let mut socket = Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send));
+        socket.set_congestion_control(CongestionControl::None);
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(None);
+        let mut set = SocketSet::new(Vec::from([SocketStorage::EMPTY]));
+        set.add(socket);
+        Self { set, clock: Instant::ZERO, offset: 0, cursor: Seq(0), edge: Seq(0), scale }
+    }
+
+    #[inline]
+    pub(super) fn socket(&self) -> &Socket<'static> {
+        self.set.get(SocketHandle::default())
+    }
+
+    #[inline]
+    pub(super) fn socket_mut(&mut self) -> &mut Socket<'static> {
+        self.set.get_mut(SocketHandle::default())
+    }
+
+    /// The sequence number past the last one that may be fed in.
+    #[inline]
+    pub(super) fn edge(&self) -> Seq {
+        self.edge
+    }
+
+    /// Forgets the connection, and all that its rings hold.
+    pub(super) fn reset(&mut self) {
+        self.socket_mut().abort();
+        self.socket_mut().listen(ADDRESS.port()).expect("a closed socket can listen");
+    }
+
+    #[inline]
+    fn note_window(&mut self, sent: &TcpPacket<&[u8]>) {
+        self.edge = sent.ack_number() + (usize::from(sent.window_len()) << self.scale);
+    }
+}
+
+/// The interfaces that all of a core's machines are polled through.
+pub(super) struct Engine {
+    inbound: Interface,
+    outbound: Interface,
+    /// The most payload that `outbound` lets through.
+    outbound_limit: usize,
+}
+
+impl Engine {
+    pub(super) fn new() -> Self {
+        Self { inbound: interface(BARE_SEGMENT), outbound: interface(HEADERS), outbound_limit: 0 }
+    }
+
+    /// Takes a reset machine through a handshake that has already happened on the wire. `send` and
+    /// `receive` are the numbers of the first byte each way.
+    pub(super) fn establish(&mut self, machine: &mut Machine, send: Seq, receive: Seq) {
+        let syn = Header {
+            max_seg_size: Some(u16::MAX),
+            window_scale: Some(14),
+            sack_permitted: true,
+            ..header(Control::Syn, receive - 1, None, u16::MAX)
+        };
+        let mut packet = [0; BARE_SEGMENT];
+        self.input(machine, syn, &mut packet[..IPV4_HEADER + syn.header_len()]);
+        let mut link = Link::sending(&mut packet);
+        self.inbound.poll_egress(machine.clock, &mut link, &mut machine.set);
+        let own_first = TcpPacket::new_unchecked(&packet[IPV4_HEADER..]).seq_number() + 1;
+        machine.offset = send.0.wrapping_sub(own_first.0);
+        machine.cursor = send;
+        self.feed(machine, Control::None, receive, send, &mut packet[..HEADERS]);
+        // Defect 1: smoltcp now reads its SYN's window as scaled, far past the end of its ring.
+        let window = machine.socket().recv_capacity() >> machine.scale << machine.scale;
+        machine.edge = receive + window;
+    }
+
+    /// Feeds in the payload that follows the first [`HEADERS`] bytes of `packet`, which are
+    /// overwritten. Returns the SACK block that smoltcp answers with, if it leaves a gap.
+    #[inline]
+    pub(super) fn feed(
+        &mut self,
+        machine: &mut Machine,
+        control: Control,
+        seq: Seq,
+        ack: Seq,
+        packet: &mut [u8],
+    ) -> Option<(u32, u32)> {
+        machine.cursor = machine.cursor.max(ack);
+        let own_ack = Seq(ack.0.wrapping_sub(machine.offset));
+        // Defects 4 and 7 both need a window of zero.
+        self.input(machine, header(control, seq, Some(own_ack), u16::MAX), packet)
+    }
+
+    #[inline]
+    fn input(
+        &mut self,
+        machine: &mut Machine,
+        header: Header,
+        packet: &mut [u8],
+    ) -> Option<(u32, u32)> {
+        let ([high, low], [a, b, c, d]) =
+            ((packet.len() as u16).to_be_bytes(), ADDRESS.ip().octets());
+        let ip = [0x45, 0, high, low, 0, 0, 0, 0, 64, protocol::TCP, 0, 0, a, b, c, d, a, b, c, d];
+        packet[..IPV4_HEADER].copy_from_slice(&ip);
+        let header = Header { src_port: ADDRESS.port(), dst_port: ADDRESS.port(), ..header };
+        emit(&header, &mut packet[IPV4_HEADER..]);
+
+        let mut reply = [0; BARE_SEGMENT];
+        let mut link = Link { received: Some(packet), ..Link::sending(&mut reply) };
+        self.inbound.poll_ingress_single(machine.clock, &mut link, &mut machine.set);
+        let reply = link.room.get(IPV4_HEADER..link.sent)?;
+        machine.note_window(&TcpPacket::new_unchecked(reply));
+        Segment::parse(reply)?.header.sack_ranges[0]
+    }
+
+    /// Brings [`Machine::edge`] up to date with what has been received and read.
+    pub(super) fn refresh_window(&mut self, machine: &mut Machine, end: Seq) {
+        self.pull(machine, end, &mut [0; HEADERS]);
+    }
+
+    /// Copies bytes of the send ring, from `seq` on, to `packet` after its first [`HEADERS`] bytes.
+    /// The ring holds the bytes of `held`.
+    ///
+    /// Returns how many, which is fewer where the ring wraps. It is 0 if this call only moved
+    /// towards `seq`: smoltcp can go back to the start of its ring, and forward only by sending.
+    #[inline]
+    pub(super) fn fetch(
+        &mut self,
+        machine: &mut Machine,
+        held: core::ops::Range<Seq>,
+        seq: Seq,
+        wanted: usize,
+        packet: &mut [u8],
+    ) -> usize {
+        if seq < machine.cursor {
+            machine.clock += LEAP;
+            machine.cursor = held.start;
+        }
+        let skip = distance(machine.cursor, seq).min(packet.len() - HEADERS);
+        let len = if skip > 0 { skip } else { wanted };
+        let pulled = self.pull(machine, held.end, &mut packet[..HEADERS + len]);
+        if skip > 0 { 0 } else { pulled }
+    }
+
+    /// Has smoltcp send as much as fits in `packet`, and returns the payload's length.
+    #[inline]
+    fn pull(&mut self, machine: &mut Machine, end: Seq, packet: &mut [u8]) -> usize {
+        let (waiting, limit) = (distance(machine.cursor, end), packet.len() - HEADERS);
+        if waiting.min(limit) != waiting.min(self.outbound_limit) {
+            (self.outbound, self.outbound_limit) = (interface(packet.len()), limit);
+        }
+        // Defect 6 needs a device with no room, and this one always has.
+        let mut link = Link::sending(packet);
+        self.outbound.poll_egress(machine.clock, &mut link, &mut machine.set);
+        let Some(sent) = link.room.get(IPV4_HEADER..link.sent) else { return 0 };
+        let (len, sent) = (link.sent - HEADERS, TcpPacket::new_unchecked(sent));
+        machine.note_window(&sent);
+        machine.cursor += len + usize::from(sent.fin());
+        len
+    }
+}
+
+/// An interface reads its MTU once, so another MTU takes another interface. They allocate nothing.
+fn interface(mtu: usize) -> Interface {
+    let mut link = Link { mtu, ..Link::sending(&mut []) };
+    let mut interface = Interface::new(Config::new(HardwareAddress::Ip), &mut link, Instant::ZERO);
+    interface.set_any_ip(true);
+    interface
+}
+
+/// A device that lasts for one packet in and one out.
+struct Link<'a> {
+    received: Option<&'a [u8]>,
+    room: &'a mut [u8],
+    sent: usize,
+    mtu: usize,
+}
+
+impl<'a> Link<'a> {
+    #[inline]
+    fn sending(room: &'a mut [u8]) -> Self {
+        Self { received: None, mtu: room.len(), room, sent: 0 }
+    }
+}
+
+impl<'a> phy::Device for Link<'a> {
+    type RxToken<'b>
+        = Received<'a>
+    where
+        Self: 'b;
+    type TxToken<'b>
+        = &'b mut Self
+    where
+        Self: 'b;
+
+    #[inline]
+    fn receive(&mut self, _: Instant) -> Option<(Received<'a>, &mut Self)> {
+        Some((Received(self.received.take()?), self))
+    }
+
+    #[inline]
+    fn transmit(&mut self, _: Instant) -> Option<&mut Self> {
+        Some(self)
+    }
+
+    #[inline]
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = self.mtu;
+        capabilities.checksum = ChecksumCapabilities::ignored();
+        capabilities
+    }
+}
+
+struct Received<'a>(&'a [u8]);
+
+impl phy::RxToken for Received<'_> {
+    #[inline]
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl phy::TxToken for &mut Link<'_> {
+    #[inline]
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        self.sent = len;
+        write(&mut self.room[..len])
+    }
+}

@@ -1,0 +1,210 @@
+//! What a connection does with a segment.
+
+use smoltcp::time::Duration;
+
+use super::connection::{Connection, Owner, Phase, Receiver};
+use super::engine::{Engine, HEADERS};
+use super::guard::{self, Bounds, Passage, Verdict};
+use super::handshake::Offer;
+use super::segment::{Control, Segment, distance, within};
+use crate::Discard;
+use crate::net::Network;
+use crate::transport::SocketError;
+use crate::transport::memory::{Arena, Pressure};
+
+/// How long the ACK of one segment waits for a reply to ride on. It is well inside a peer's least
+/// timeout, and short enough that a peer that waits for it hardly stalls.
+const ACK_DELAY: Duration = Duration::from_micros(100);
+/// The least time between challenge ACKs on one connection (RFC 5961 §7).
+const CHALLENGE_GAP: Duration = Duration::from_millis(1);
+
+impl Connection {
+    /// Takes the options of the peer's SYN.
+    pub(super) fn agree(&mut self, net: &mut Network, offer: Offer) {
+        (self.phase, self.sender.peer) = (Phase::SynReceived, offer);
+        self.receiver = Receiver::new(offer.first + 1);
+        self.update_mss(net);
+    }
+
+    /// Takes a segment during the handshake. If that opens the connection and is not a SYN, it is
+    /// for [`receive`](Self::receive) next.
+    pub(super) fn shake_hands(
+        &mut self,
+        net: &mut Network,
+        engine: &mut Engine,
+        segment: &Segment,
+    ) -> Result<(), Discard> {
+        let header = &segment.header;
+        let (seq, next) = (header.seq_number, self.receiver.next);
+        let is_first = self.phase == Phase::SynSent;
+        let acks_syn = header.ack_number == Some(self.sender.sent);
+        match header.control {
+            Control::Rst if if is_first { acks_syn } else { seq == next } => {
+                self.fail(SocketError::Refused);
+                return Ok(());
+            }
+            Control::Rst => return Err(Discard::OutOfWindow),
+            _ if header.ack_number.is_some() && !acks_syn => {
+                self.tuple.refuse(net, segment);
+                return Err(Discard::OutOfWindow);
+            }
+            Control::Syn if is_first => self.agree(net, Offer::of(header)),
+            Control::Syn if !acks_syn || seq + 1 == next => {}
+            _ if acks_syn && !is_first && within(next, seq, next + usize::from(u16::MAX)) => {}
+            _ => return Err(Discard::OutOfWindow),
+        }
+        if !acks_syn {
+            self.sender.repeat_syn(net.now());
+            self.send_syn(net);
+            return Ok(());
+        }
+        // The window of a SYN is never scaled. That of an ACK is read again by `receive`.
+        self.sender.establish(header.window_len.into(), net.now());
+        engine.establish(&mut self.machine, self.sender.sent, self.receiver.next);
+        (self.phase, self.vigil.heard_at) = (Phase::Open, net.now());
+        if header.control == Control::Syn {
+            self.owe_ack();
+        }
+        self.news.connected = self.owner == Owner::Application;
+        Ok(())
+    }
+
+    /// Takes a segment on an open connection. Its payload ends `packet`.
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        net: &mut Network,
+        engine: &mut Engine,
+        arena: &mut Arena,
+        segment: &Segment,
+        packet: &mut [u8],
+    ) -> Result<(), Discard> {
+        let (bounds, now) = (self.bounds(), net.now());
+        let mut passage = match guard::screen(segment, &bounds) {
+            Verdict::Pass(passage) => passage,
+            Verdict::Reset => {
+                self.fail(SocketError::Reset);
+                return Ok(());
+            }
+            Verdict::Challenge => {
+                self.challenge(net, engine);
+                return Err(Discard::OutOfWindow);
+            }
+            Verdict::Drop => return Err(Discard::OutOfWindow),
+        };
+        if passage.len > 0 && self.owner == Owner::Nobody {
+            // Nobody will read it, and the peer should know (RFC 1122 §4.2.2.13).
+            self.abort(net, SocketError::Reset);
+            return Err(Discard::PortClosed);
+        }
+        let is_starved = arena.pressure() == Pressure::Full && self.would_hoard(&passage);
+        if is_starved {
+            passage = Passage { seq: bounds.next, len: 0, fin: false, ..passage };
+        }
+
+        let had_gap = self.receiver.highest > bounds.next;
+        let mut block = None;
+        if passage.is_news(&bounds) {
+            let start = packet.len() - segment.len + passage.stale;
+            block = self.feed(
+                engine,
+                arena,
+                &passage,
+                &mut packet[start - HEADERS..start + passage.len],
+            );
+        }
+        (self.vigil.heard_at, self.vigil.suspicion) = (now, SocketError::TimedOut);
+        self.sender.take_ack(segment, now);
+        if passage.ack != bounds.unacknowledged {
+            self.vigil.progress_at = now;
+            self.offer_room();
+        }
+
+        let (seq, control) = (segment.header.seq_number, segment.header.control);
+        let is_whole = passage.len == segment.len && passage.fin == (control == Control::Fin);
+        if !is_whole || passage.len > 0 && (had_gap || block.is_some()) {
+            // The peer's recovery feeds on these, so each leaves at once (RFC 5681 §4.2).
+            let stale = distance(seq, bounds.next).min(segment.len + control.len());
+            let duplicate = (stale > 0).then(|| (seq.0 as u32, (seq + stale).0 as u32));
+            self.acknowledge(net, engine, [duplicate.or(block), duplicate.and(block), None]);
+        } else if passage.fin
+            || distance(self.receiver.acknowledged, self.receiver.next) > self.sender.mss
+        {
+            self.owe_ack();
+        } else if passage.len > 0 {
+            self.receiver.ack_due = self.receiver.ack_due.min(now + ACK_DELAY);
+        } else if seq + 1 == bounds.next {
+            // A keep-alive or window probe.
+            self.challenge(net, engine);
+        }
+        if self.receiver.finished && self.sender.closing && self.sender.is_drained() {
+            if self.owes_ack() {
+                self.acknowledge(net, engine, [None; 3]);
+            }
+            self.phase = Phase::Ended;
+        }
+        if is_starved { Err(Discard::SocketMemory) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn bounds(&self) -> Bounds {
+        Bounds {
+            next: self.receiver.next,
+            edge: self.machine.edge(),
+            receive_span: self.machine.socket().recv_capacity() + 1,
+            finished: self.receiver.finished,
+            unacknowledged: self.sender.unacknowledged,
+            sent: self.sender.sent,
+            send_span: self.sender.widest_window.min(self.machine.socket().send_capacity()) + 1,
+        }
+    }
+
+    /// Whether `passage` would take new pages for bytes that are not the next to be read.
+    fn would_hoard(&self, passage: &Passage) -> bool {
+        let socket = self.machine.socket();
+        passage.len > 0
+            && passage.seq + passage.len > self.receiver.highest
+            && self.footprint.received < socket.recv_capacity()
+            && (socket.recv_queue() > 0 || passage.seq != self.receiver.next)
+    }
+
+    #[inline]
+    fn feed(
+        &mut self,
+        engine: &mut Engine,
+        arena: &mut Arena,
+        passage: &Passage,
+        packet: &mut [u8],
+    ) -> Option<(u32, u32)> {
+        let control = if passage.fin { Control::Fin } else { Control::None };
+        let unread = self.machine.socket().recv_queue();
+        let block = engine.feed(&mut self.machine, control, passage.seq, passage.ack, packet);
+        let (receiver, socket) = (&mut self.receiver, self.machine.socket());
+        let gained = socket.recv_queue() - unread + usize::from(passage.fin);
+        receiver.next += gained;
+        receiver.finished |= passage.fin;
+        self.news.readable |= gained > 0;
+
+        let reach = distance(receiver.highest, passage.seq + passage.len);
+        receiver.highest += reach;
+        self.footprint.received = (self.footprint.received + reach).min(socket.recv_capacity());
+        arena.charge(&mut self.plot, self.footprint.received + self.footprint.written);
+        block
+    }
+
+    /// Tells a waiting writer of room, once there is enough to be worth a call.
+    #[inline]
+    fn offer_room(&mut self) {
+        let socket = self.machine.socket();
+        if self.awaits_room && socket.send_queue() <= socket.send_capacity() / 8 * 7 {
+            (self.awaits_room, self.news.writable) = (false, true);
+        }
+    }
+
+    fn challenge(&mut self, net: &mut Network, engine: &mut Engine) {
+        if self.receiver.challenge_at <= net.now() {
+            self.receiver.challenge_at = net.now() + CHALLENGE_GAP;
+            self.acknowledge(net, engine, [None; 3]);
+        }
+    }
+}

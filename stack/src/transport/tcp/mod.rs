@@ -1,0 +1,311 @@
+//! TCP: a table of connections, each with a smoltcp socket of its own behind a guard.
+//!
+//! Nothing here scans. A connection is touched when a segment names it, when the application calls,
+//! when its alarm rings, or when it is in the queue of those with something to send.
+
+mod congestion;
+mod connection;
+mod engine;
+mod flows;
+mod guard;
+mod handshake;
+mod input;
+mod listener;
+mod output;
+mod scoreboard;
+mod segment;
+mod sender;
+mod stream;
+mod time_wait;
+mod timeout;
+mod timers;
+
+use alloc::vec::Vec;
+use core::mem::take;
+
+use pollwire_hugepages::Buffer;
+use smoltcp::socket::tcp::State;
+use smoltcp::time::Instant;
+
+pub(crate) use listener::DEFAULT_BACKLOG;
+pub use stream::StreamStats;
+
+use super::memory::{Arena, Pressure};
+use super::ports::Ports;
+use super::slots::{Kind, Slots, Worklist};
+use super::{Key, Shared, SocketError, SocketLimits};
+use crate::Discard;
+use crate::net::{Datagram, Network, Notice, NoticeKind};
+use connection::{Connection, News, Owner, Phase};
+use engine::Engine;
+use flows::Flows;
+use handshake::Sequencer;
+use listener::Listener;
+use segment::{Control, Segment, Seq, Tuple, within};
+use time_wait::{Remains, TimeWait};
+use timers::Timers;
+
+/// One thing that has happened to a stream.
+pub(crate) enum Readiness {
+    Connected,
+    Readable,
+    Writable,
+    Failed(SocketError),
+}
+
+/// One core's connections and listeners.
+pub(crate) struct Tcp {
+    limits: SocketLimits,
+    connections: Slots<Connection>,
+    listeners: Slots<Listener>,
+    ports: Ports,
+    flows: Flows,
+    time_wait: TimeWait,
+    timers: Timers,
+    /// Connections that may have something to send.
+    egress: Worklist,
+    /// Connections with news for the application.
+    ready: Worklist,
+    /// Listeners with connections to accept.
+    incoming: Worklist,
+    half_open: usize,
+    /// The time of the previous poll.
+    polled_at: Instant,
+    sequencer: Sequencer,
+    engine: Engine,
+    pieces: Vec<Buffer>,
+}
+
+impl Tcp {
+    pub(super) fn new(
+        limits: &SocketLimits,
+        shared: &Shared,
+        core: usize,
+        arena: &mut Arena,
+    ) -> Self {
+        let (slots, secret) = (limits.connections, &shared.secret);
+        let mut connections = Slots::new(Kind::Stream, slots);
+        if !arena.is_lazy() {
+            connections.fill(|| Connection::new(limits, arena));
+        }
+        Self {
+            limits: limits.clone(),
+            connections,
+            listeners: Slots::new(Kind::Listener, limits.listeners),
+            ports: Ports::new(limits.listeners, &shared.tcp, core, secret.derive("tcp ports")),
+            flows: Flows::new(slots, secret.derive("flows")),
+            time_wait: TimeWait::new(slots, secret.derive("time-wait")),
+            timers: Timers::new(slots),
+            egress: Worklist::new(slots),
+            ready: Worklist::new(slots),
+            incoming: Worklist::new(limits.listeners),
+            half_open: 0,
+            polled_at: Instant::ZERO,
+            sequencer: Sequencer::new(secret),
+            engine: Engine::new(),
+            pieces: Vec::with_capacity(output::MOST_PIECES),
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, net: &mut Network, arena: &mut Arena, budget: usize) -> usize {
+        // Timers go by the previous poll's time. If this thread has been held up, the ACKs that
+        // came meanwhile are then read before anything is taken for lost.
+        let then = core::mem::replace(&mut self.polled_at, net.now());
+        if self.timers.earliest().is_some_and(|at| at <= then) {
+            self.ring_alarms(net, arena, then, budget);
+        }
+        if self.egress.is_empty() { 0 } else { self.transmit(net, arena, budget) }
+    }
+
+    fn ring_alarms(&mut self, net: &mut Network, arena: &mut Arena, then: Instant, budget: usize) {
+        for _ in 0..budget {
+            let Some(index) = self.timers.pop(then) else { break };
+            self.connections[index].expire(net, arena, then);
+            self.settle(arena, index);
+        }
+    }
+
+    fn transmit(&mut self, net: &mut Network, arena: &mut Arena, budget: usize) -> usize {
+        let mut work = 0;
+        for _ in 0..self.egress.len().min(budget) {
+            let Some(index) = (work < budget).then(|| self.egress.pop()).flatten() else { break };
+            let connection = &mut self.connections[index];
+            let turn = connection.transmit(net, &mut self.engine, &mut self.pieces, budget - work);
+            work += turn.work;
+            if turn.unfinished {
+                self.egress.push(index);
+            }
+            self.set_alarm(arena, index);
+        }
+        work
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        if self.egress.is_empty() { self.timers.earliest() } else { Some(Instant::ZERO) }
+    }
+
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        net: &mut Network,
+        arena: &mut Arena,
+        datagram: &mut Datagram<'_>,
+    ) -> Result<(), Discard> {
+        let segment = Segment::parse(datagram.payload());
+        let segment = segment.ok_or(Discard::Malformed)?;
+        let tuple = Tuple::of(datagram, &segment.header);
+        let index = match self.flows.route(&tuple) {
+            Some(index) => index,
+            None => match self.greet(net, arena, &tuple, &segment, datagram)? {
+                Some(index) => index,
+                None => return Ok(()),
+            },
+        };
+        let outcome = self.take_segment(net, arena, index, &segment, datagram.bytes);
+        self.settle(arena, index);
+        outcome
+    }
+
+    #[inline]
+    fn take_segment(
+        &mut self,
+        net: &mut Network,
+        arena: &mut Arena,
+        index: u32,
+        segment: &Segment,
+        packet: &mut [u8],
+    ) -> Result<(), Discard> {
+        if self.connections[index].phase != Phase::Open {
+            self.advance_handshake(net, index, segment)?;
+            if self.connections[index].phase != Phase::Open
+                || segment.header.control == Control::Syn
+            {
+                return Ok(());
+            }
+        }
+        let connection = &mut self.connections[index];
+        let outcome = connection.receive(net, &mut self.engine, arena, segment, packet);
+        if connection.phase == Phase::Ended
+            && connection.machine.socket().state() == State::TimeWait
+        {
+            let remains =
+                Remains { sent: connection.sender.sent, received: connection.receiver.next };
+            self.time_wait.insert(&connection.tuple, remains, net.now());
+        }
+        outcome
+    }
+
+    /// Takes an ICMP error, if it quotes a segment that is in flight (RFC 5927 §4.1).
+    pub(super) fn notify(&mut self, net: &mut Network, arena: &mut Arena, notice: &Notice) {
+        let Some(index) = self.flows.find(&Tuple::new(notice.local, notice.remote)) else { return };
+        let connection = &mut self.connections[index];
+        let sender = &connection.sender;
+        if !within(sender.unacknowledged - 1, Seq(notice.sequence as i32), sender.sent) {
+            return;
+        }
+        match (notice.kind, connection.phase) {
+            (NoticeKind::TooBig(mtu), Phase::Open) => {
+                let before = sender.mss;
+                net.lower_path_mtu(connection.tuple.remote, mtu);
+                connection.update_mss(net);
+                if connection.sender.mss < before {
+                    connection.sender.resend_all();
+                }
+            }
+            (NoticeKind::TooBig(_), _) => {}
+            // Routes come back, so an open connection only takes note (RFC 1122 §4.2.3.9).
+            (_, Phase::Open) => connection.vigil.suspicion = SocketError::Unreachable,
+            (NoticeKind::PortUnreachable, _) => connection.fail(SocketError::Refused),
+            (NoticeKind::Unreachable, _) => connection.fail(SocketError::Unreachable),
+        }
+        self.settle(arena, index);
+    }
+
+    /// Takes a slot for a connection whose SYN is numbered `first`.
+    fn open(
+        &mut self,
+        arena: &mut Arena,
+        tuple: Tuple,
+        first: Seq,
+        owner: Owner,
+        now: Instant,
+    ) -> Result<u32, SocketError> {
+        if arena.pressure() == Pressure::Full {
+            return Err(SocketError::OutOfMemory);
+        }
+        let index = self.connections.take(|| Connection::new(&self.limits, arena))?;
+        self.connections[index].begin(tuple, first, self.limits.congestion_control, now);
+        self.connections[index].owner = owner;
+        self.half_open += usize::from(matches!(owner, Owner::Listener(_)));
+        self.flows.insert(tuple, index);
+        Ok(index)
+    }
+
+    /// Puts a connection that has changed in the queues where it now belongs.
+    #[inline]
+    fn settle(&mut self, arena: &mut Arena, index: u32) {
+        let connection = &self.connections[index];
+        if connection.owner == Owner::Application && connection.news != News::default() {
+            self.ready.push(index);
+        }
+        if connection.has_output() {
+            self.egress.push(index);
+        } else if connection.phase == Phase::Ended {
+            self.retire(index);
+        }
+        self.set_alarm(arena, index);
+    }
+
+    /// Frees the tuple of a connection that has ended, and its slot unless someone will ask for it.
+    fn retire(&mut self, index: u32) {
+        self.flows.remove(index);
+        let connection = &mut self.connections[index];
+        if let owner @ (Owner::Listener(_) | Owner::Nobody) = connection.owner {
+            self.half_open -= usize::from(owner != Owner::Nobody);
+            connection.vacate();
+            self.connections.release(index);
+        }
+    }
+
+    #[inline]
+    fn set_alarm(&mut self, arena: &mut Arena, index: u32) {
+        let connection = &mut self.connections[index];
+        if arena.pressure() >= Pressure::High && connection.can_rest() {
+            connection.rest(arena);
+        }
+        self.timers.arm(index, connection.deadline());
+    }
+
+    #[inline]
+    pub(super) fn has_events(&self) -> bool {
+        !self.ready.is_empty() || !self.incoming.is_empty()
+    }
+
+    /// The next listener that has had a connection come in.
+    #[inline]
+    pub(crate) fn next_incoming(&mut self) -> Option<Key> {
+        core::iter::from_fn(|| self.incoming.pop()).find_map(|index| self.listeners.key(index))
+    }
+
+    /// The next thing that has happened to a stream.
+    #[inline]
+    pub(crate) fn next_ready(&mut self) -> Option<(Key, Readiness)> {
+        loop {
+            let index = self.ready.pop()?;
+            let Some(key) = self.connections.key(index) else { continue };
+            let Connection { news, failure, .. } = &mut self.connections[index];
+            let readiness = match *failure {
+                _ if take(&mut news.connected) => Readiness::Connected,
+                _ if take(&mut news.readable) => Readiness::Readable,
+                _ if take(&mut news.writable) => Readiness::Writable,
+                Some(error) if take(&mut news.failed) => Readiness::Failed(error),
+                _ => continue,
+            };
+            if *news != News::default() {
+                self.ready.push(index);
+            }
+            return Some((key, readiness));
+        }
+    }
+}

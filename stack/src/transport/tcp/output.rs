@@ -1,0 +1,189 @@
+//! What a connection puts on the wire.
+
+use alloc::vec::Vec;
+
+use pollwire_hugepages::{Buffer, HEADROOM};
+use smoltcp::socket::tcp::State;
+
+use super::connection::{Connection, Phase};
+use super::engine::{Engine, HEADERS};
+use super::handshake::window_scale;
+use super::segment::{Control, Header, NEVER, Seq, distance, header};
+use super::sender::Run;
+use crate::net::Network;
+
+/// The most segments that are cut from one of smoltcp's.
+pub(super) const MOST_PIECES: usize = 16;
+/// Every path carries a payload of this size, so a shorter run need not ask.
+const SAFE_MSS: usize = 500;
+
+/// What a turn at sending came to.
+pub(super) struct Turn {
+    /// Packets sent, and steps taken towards bytes to resend.
+    pub(super) work: usize,
+    /// Whether there is more to send as soon as there is room or budget.
+    pub(super) unfinished: bool,
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn has_output(&self) -> bool {
+        self.phase == Phase::Open && (self.owes_ack() || self.sender.has_work())
+    }
+
+    /// Sends what the windows allow, within `budget`. `pieces` is an empty list to work in.
+    #[inline]
+    pub(super) fn transmit(
+        &mut self,
+        net: &mut Network,
+        engine: &mut Engine,
+        pieces: &mut Vec<Buffer>,
+        budget: usize,
+    ) -> Turn {
+        let mut turn = Turn { work: 0, unfinished: false };
+        while self.has_output() {
+            let Some(run) = self.sender.next_run(net.now()) else { break };
+            let has_room = turn.work < budget && net.has_room(self.tuple.remote);
+            let Some(packet) = has_room.then(|| net.take_buffer()).flatten() else {
+                turn.unfinished = true;
+                break;
+            };
+            turn.work += self.send_run(net, engine, run, packet, pieces).max(1);
+        }
+        if self.phase == Phase::Open && self.owes_ack() {
+            self.acknowledge(net, engine, [None; 3]);
+            turn.work += usize::from(!self.owes_ack());
+            turn.unfinished |= self.owes_ack();
+        }
+        turn
+    }
+
+    /// Sends the front of `run`, and returns the number of segments.
+    ///
+    /// smoltcp makes one long segment in `packet`, since its cost is by the call. The first piece
+    /// leaves from where it lies, and the rest are copied out.
+    #[inline]
+    fn send_run(
+        &mut self,
+        net: &mut Network,
+        engine: &mut Engine,
+        run: Run,
+        mut packet: Buffer,
+        pieces: &mut Vec<Buffer>,
+    ) -> usize {
+        let (overhead, end) = (self.tuple.overhead(), self.sender.end);
+        let mut wanted = distance(run.start, run.end.min(end));
+        if wanted > SAFE_MSS {
+            self.update_mss(net);
+        }
+        let has_fin = run.end > end;
+        if has_fin && matches!(self.machine.socket().state(), State::Established | State::CloseWait)
+        {
+            self.machine.socket_mut().close();
+        }
+        packet.append(packet.tailroom());
+        let room = packet.len() - overhead;
+        let mss = self.sender.mss.min(room);
+        if wanted > mss {
+            let whole = if wanted <= room { wanted.div_ceil(mss) } else { room / mss };
+            pieces.extend((1..whole.min(MOST_PIECES)).map_while(|_| net.take_buffer()));
+            wanted = wanted.min((1 + pieces.len()) * mss);
+        }
+
+        let mut len = 0;
+        if wanted > 0 {
+            let (held, room) = (self.sender.unacknowledged..end, &mut packet[overhead - HEADERS..]);
+            len = engine.fetch(&mut self.machine, held, run.start, wanted, room);
+            if len == 0 {
+                pieces.clear();
+                return 0;
+            }
+        } else {
+            engine.refresh_window(&mut self.machine, end);
+        }
+        let rest = packet[overhead + len.min(mss)..overhead + len].chunks(mss);
+        pieces.truncate(rest.len());
+        for (piece, payload) in pieces.iter_mut().zip(rest) {
+            piece.reset(HEADROOM, overhead);
+            piece.extend_from_slice(payload);
+        }
+        packet.truncate(overhead + len.min(mss));
+
+        let (segments, mut seq) = (1 + pieces.len(), run.start);
+        let mut send = |packet: Buffer| {
+            let start = seq;
+            seq += packet.len() - overhead;
+            let last = if has_fin { Control::Fin } else { Control::Psh };
+            let header = self.header(if seq == end { last } else { Control::None }, start);
+            self.tuple.send_packet(net, header, packet);
+        };
+        send(packet);
+        pieces.drain(..).for_each(send);
+        if self.sender.flight() == 0 {
+            self.vigil.progress_at = net.now();
+        }
+        let sent = run.start..seq + usize::from(has_fin && seq == end);
+        self.sender.note_sent(sent, segments, net.now());
+        self.note_ack_sent();
+        segments
+    }
+
+    /// Sends an ACK with no data, and with `blocks` if the peer understands them.
+    pub(super) fn acknowledge(
+        &mut self,
+        net: &mut Network,
+        engine: &mut Engine,
+        blocks: [Option<(u32, u32)>; 3],
+    ) {
+        engine.refresh_window(&mut self.machine, self.sender.end);
+        let sack_ranges = if self.sender.peer.sack { blocks } else { [None; 3] };
+        // Defect 5: the number is the highest sent, wherever smoltcp has gone back to.
+        let ack = Header { sack_ranges, ..self.header(Control::None, self.sender.sent) };
+        if self.tuple.send(net, ack) { self.note_ack_sent() } else { self.owe_ack() }
+    }
+
+    /// Draws an ACK from the peer with one byte that it already has (RFC 9293 §3.8.4). Linux
+    /// answers a probe with no byte only twice a second.
+    pub(super) fn probe(&mut self, net: &mut Network) {
+        self.vigil.probed_at = net.now();
+        if let Some(mut packet) = net.take_buffer() {
+            packet.append(self.tuple.overhead() + 1).fill(0);
+            let header = self.header(Control::None, self.sender.unacknowledged - 1);
+            self.tuple.send_packet(net, header, packet);
+        }
+    }
+
+    /// Sends our SYN, with an ACK if we have the peer's.
+    pub(super) fn send_syn(&mut self, net: &mut Network) {
+        let Some(mss) = self.tuple.path_mss(net) else { return };
+        let buffer = self.machine.socket().recv_capacity();
+        let mut syn = self.sender.peer.answer(self.sender.unacknowledged, mss, buffer);
+        syn.ack_number = syn.ack_number.filter(|_| self.phase == Phase::SynReceived);
+        self.tuple.send(net, syn);
+    }
+
+    /// Follows the path's MTU, which can fall and rise again.
+    #[inline]
+    pub(super) fn update_mss(&mut self, net: &mut Network) {
+        if let Some(mss) = self.tuple.path_mss(net) {
+            self.sender.mss = mss.min(self.sender.peer.mss.into());
+        }
+    }
+
+    #[inline]
+    fn header(&self, control: Control, seq: Seq) -> Header {
+        let room = distance(self.receiver.next, self.machine.edge());
+        let buffer = self.machine.socket().recv_capacity();
+        let window = match self.sender.peer.window_scale.map_or(0, |_| window_scale(buffer)) {
+            0 => room.min(u16::MAX.into()),
+            // smoltcp's edge can step back by a rounding, so the peer is promised one unit less.
+            scale => (room >> scale).saturating_sub(1),
+        };
+        header(control, seq, Some(self.receiver.next), window as u16)
+    }
+
+    #[inline]
+    fn note_ack_sent(&mut self) {
+        (self.receiver.acknowledged, self.receiver.ack_due) = (self.receiver.next, NEVER);
+    }
+}

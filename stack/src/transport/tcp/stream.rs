@@ -1,0 +1,239 @@
+//! What the application does to a connection.
+
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use smoltcp::socket::tcp::Socket;
+use smoltcp::time;
+
+use super::Tcp;
+use super::connection::{Connection, Owner, Phase};
+use super::segment::{Tuple, distance};
+use super::timeout::Flight;
+use crate::net::{Cast, Network};
+use crate::transport::memory::{Arena, Pressure};
+use crate::transport::{Key, SocketError};
+
+/// What a stream may still have unacknowledged when socket memory is used up.
+const RATION: usize = 4096;
+
+/// How a stream's sending is going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamStats {
+    /// The smoothed round trip, to the microsecond.
+    pub round_trip: Duration,
+    /// How long a lone segment would now wait before being sent again.
+    pub resend_timeout: Duration,
+    /// How many segments have been sent again.
+    pub resent_segments: u32,
+    /// The most payload that a segment carries.
+    pub segment_size: u16,
+}
+
+impl Tcp {
+    pub(crate) fn connect(
+        &mut self,
+        net: &mut Network,
+        arena: &mut Arena,
+        remote: SocketAddr,
+    ) -> Result<Key, SocketError> {
+        if remote.port() == 0 || remote.ip().is_unspecified() || remote.ip().is_multicast() {
+            return Err(SocketError::InvalidAddress);
+        }
+        let path = net.path(remote.ip()).ok_or(SocketError::NoRoute)?;
+        if path.cast != Cast::Unicast {
+            return Err(SocketError::InvalidAddress);
+        }
+        let tuple = |port| Tuple::new(SocketAddr::new(path.source, port), remote);
+        // With the peer's own port, a connection to ourselves would answer its own SYN.
+        let is_free = |port| port != remote.port() && self.flows.find(&tuple(port)).is_none();
+        let (tuple, now) = (tuple(self.ports.pick(net, remote, is_free)?), net.now());
+        let first = self.sequencer.first(&tuple, self.time_wait.take(&tuple, now), now);
+        let index = self.open(arena, tuple, first, Owner::Application, now)?;
+        self.connections[index].send_syn(net);
+        self.settle(arena, index);
+        Ok(self.connections.issue(index))
+    }
+
+    /// Lets `take` dequeue from a receive ring that holds something. Gives 0 at the stream's end.
+    #[inline]
+    pub(crate) fn read(
+        &mut self,
+        arena: &mut Arena,
+        key: Key,
+        take: impl FnOnce(&mut Socket<'static>) -> usize,
+    ) -> Result<usize, SocketError> {
+        let connection = self.connections.get_mut(key)?;
+        if !connection.machine.socket().can_recv() {
+            return match connection.failure {
+                _ if connection.receiver.finished => Ok(0),
+                failure => Err(failure.unwrap_or(SocketError::WouldBlock)),
+            };
+        }
+        let taken = take(connection.machine.socket_mut());
+        if connection.has_window_news() {
+            connection.owe_ack();
+            self.egress.push(key.index);
+        }
+        if connection.can_rest() {
+            self.set_alarm(arena, key.index);
+        }
+        Ok(taken)
+    }
+
+    /// How many bytes may be written now.
+    #[inline]
+    pub(crate) fn write_room(&mut self, arena: &Arena, key: Key) -> Result<usize, SocketError> {
+        self.connections.get_mut(key)?.write_room(arena)
+    }
+
+    /// Lets `put` enqueue on the send ring, up to the number of bytes that it is given.
+    #[inline]
+    pub(crate) fn write(
+        &mut self,
+        net: &Network,
+        arena: &mut Arena,
+        key: Key,
+        put: impl FnOnce(&mut Socket<'static>, usize) -> usize,
+    ) -> Result<usize, SocketError> {
+        let connection = self.connections.get_mut(key)?;
+        let room = connection.write_room(arena)?;
+        let Connection { sender, footprint, machine, .. } = connection;
+        if sender.is_drained() {
+            (connection.vigil.progress_at, footprint.write_at) = (net.now(), 0);
+        }
+        let written = put(machine.socket_mut(), room);
+        sender.end += written;
+        connection.awaits_room |= written == room;
+        footprint.write_at = (footprint.write_at + written).min(machine.socket().send_capacity());
+        footprint.written = footprint.written.max(footprint.write_at);
+        arena.charge(&mut connection.plot, footprint.received + footprint.written);
+        self.egress.push(key.index);
+        Ok(written)
+    }
+
+    pub(crate) fn shutdown(&mut self, net: &Network, key: Key) -> Result<(), SocketError> {
+        let connection = self.connections.get_mut(key)?;
+        if let Some(failure) = connection.failure {
+            return Err(failure);
+        }
+        if connection.sender.is_drained() {
+            connection.vigil.progress_at = net.now();
+        }
+        connection.sender.closing = true;
+        self.egress.push(key.index);
+        Ok(())
+    }
+
+    /// Takes the handle back. The connection finishes by itself if `gently`, or else is reset.
+    pub(crate) fn close(
+        &mut self,
+        net: &mut Network,
+        arena: &mut Arena,
+        key: Key,
+        gently: bool,
+    ) -> Result<(), SocketError> {
+        let connection = self.connections.revoke(key)?;
+        (connection.owner, connection.vigil.progress_at) = (Owner::Nobody, net.now());
+        // A FIN would tell the peer that all it sent was read (RFC 2525 §2.17).
+        if gently && connection.phase == Phase::Open && !connection.machine.socket().can_recv() {
+            connection.sender.closing = true;
+        } else {
+            connection.abort(net, SocketError::Reset);
+        }
+        self.settle(arena, key.index);
+        Ok(())
+    }
+
+    /// Resets the peers that would otherwise wait for ever on a stack that is going away.
+    #[cfg(feature = "std")]
+    pub(crate) fn abandon(&mut self, net: &mut Network) {
+        for index in 0..self.connections.len() {
+            let connection = &mut self.connections[index];
+            // A peer that has been sent everything, FIN included, is left to read it.
+            if connection.owner != Owner::Nobody || connection.sender.has_work() {
+                connection.abort(net, SocketError::Reset);
+            }
+        }
+    }
+
+    pub(crate) fn set_keep_alive(
+        &mut self,
+        arena: &mut Arena,
+        key: Key,
+        idle: Option<Duration>,
+    ) -> Result<(), SocketError> {
+        self.connections.get_mut(key)?.vigil.keep_alive = idle.map(bounded);
+        self.set_alarm(arena, key.index);
+        Ok(())
+    }
+
+    pub(crate) fn set_timeout(
+        &mut self,
+        arena: &mut Arena,
+        key: Key,
+        timeout: Duration,
+    ) -> Result<(), SocketError> {
+        self.connections.get_mut(key)?.vigil.timeout = bounded(timeout);
+        self.set_alarm(arena, key.index);
+        Ok(())
+    }
+
+    /// Our end and the peer's.
+    pub(crate) fn addresses(&self, key: Key) -> Result<(SocketAddr, SocketAddr), SocketError> {
+        let Tuple { local, remote, local_port, remote_port } = self.connections.get(key)?.tuple;
+        Ok(((local, local_port).into(), (remote, remote_port).into()))
+    }
+
+    #[inline]
+    pub(crate) fn socket(&self, key: Key) -> Result<&Socket<'static>, SocketError> {
+        Ok(self.connections.get(key)?.machine.socket())
+    }
+
+    pub(crate) fn stats(&self, key: Key) -> Result<StreamStats, SocketError> {
+        let sender = &self.connections.get(key)?.sender;
+        Ok(StreamStats {
+            round_trip: sender.timeout.round_trip().into(),
+            resend_timeout: sender.timeout.get(Flight::Lone).into(),
+            resent_segments: sender.resent_segments,
+            segment_size: sender.mss as u16,
+        })
+    }
+}
+
+impl Connection {
+    #[inline]
+    fn write_room(&mut self, arena: &Arena) -> Result<usize, SocketError> {
+        match (self.failure, self.phase) {
+            (Some(failure), _) => return Err(failure),
+            _ if self.sender.closing => return Err(SocketError::Shutdown),
+            (_, Phase::Open) => {}
+            _ => return Err(SocketError::WouldBlock),
+        }
+        let socket = self.machine.socket();
+        let mut allowed = socket.send_capacity();
+        if arena.pressure() == Pressure::Full {
+            allowed = allowed.min(self.footprint.written.max(RATION));
+        }
+        let room = allowed.saturating_sub(socket.send_queue());
+        self.awaits_room |= room == 0;
+        if room == 0 { Err(SocketError::WouldBlock) } else { Ok(room) }
+    }
+
+    /// Whether reading has doubled the window, and by enough to use (RFC 9293 §3.8.6.2.2).
+    #[inline]
+    fn has_window_news(&self) -> bool {
+        let socket = self.machine.socket();
+        let free = socket.recv_capacity() - socket.recv_queue();
+        let offered = distance(self.receiver.next, self.machine.edge());
+        offered <= free / 2
+            && free - offered >= self.sender.mss.min(socket.recv_capacity() / 2)
+            && !self.receiver.finished
+    }
+}
+
+/// Keeps a caller's duration from 0, which would spin, and from overflowing the clock.
+fn bounded(duration: Duration) -> time::Duration {
+    duration.clamp(Duration::from_millis(1), Duration::from_secs(u32::MAX.into())).into()
+}

@@ -2,6 +2,7 @@
 
 mod bench;
 mod failure;
+mod sa;
 mod signals;
 
 use std::io;
@@ -27,6 +28,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Bench(bench::Arguments),
+    Sa(sa::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
     log.with_target(false).init();
     let outcome = match cli.command {
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Sa(arguments) => sa::run(arguments),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

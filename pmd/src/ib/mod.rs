@@ -25,13 +25,5 @@ pub use subnet::{Change, Link, Obstacle, Subnet};
 #[cfg(feature = "std")]
 pub use {
     session::Session,
-    umad::{LocalPort, Umad},
+    umad::{LocalPort, Umad, clock},
 };
-
-/// The time since this was first called.
-#[cfg(feature = "std")]
-pub fn clock() -> crate::Instant {
-    static START: std::sync::LazyLock<std::time::Instant> =
-        std::sync::LazyLock::new(std::time::Instant::now);
-    crate::Instant::ZERO + START.elapsed().into()
-}

@@ -1,34 +1,20 @@
 //! One question at a time, for programs that can wait for the answer.
 
-use super::port_state::PortState;
+use super::mad::Peer;
 use super::sa::{Answer, Client, Query, SaError};
-use super::umad::{LocalPort, Umad};
-use super::{Peer, clock};
-use crate::OpenError;
+use super::umad::{Umad, clock};
 
 /// A blocking conversation with the SA.
 pub struct Session {
-    port: PortState,
-    administrator: Peer,
     umad: Umad,
+    administrator: Peer,
     client: Client<()>,
 }
 
 impl Session {
-    /// Opens a port that a subnet manager has set up.
-    pub fn open(LocalPort { device, number, state }: LocalPort) -> Result<Self, OpenError> {
-        let administrator = state.administrator().map_err(|reason| {
-            let text = reason.to_string();
-            let (cause, fix) = text.split_once("; ").unwrap_or((&text, ""));
-            OpenError::new(format!("{device}/{number}: {cause}"), fix)
-        })?;
-        let umad = Umad::open(&device, number)?;
-        Ok(Self { port: state, administrator, umad, client: Client::default() })
-    }
-
-    /// The port, as it was when it was opened.
-    pub fn port(&self) -> &PortState {
-        &self.port
+    /// Talks to `administrator` through `umad`.
+    pub fn new(umad: Umad, administrator: Peer) -> Self {
+        Self { umad, administrator, client: Client::default() }
     }
 
     /// Asks, and waits through all retries.

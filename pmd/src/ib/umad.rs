@@ -5,6 +5,7 @@
 use std::ffi::{CStr, CString, c_int};
 use std::net::Ipv6Addr;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::{io, ptr, slice};
 
 use pollwire_rdma_core_sys::load_umad;
@@ -30,6 +31,12 @@ pub struct Umad {
     library: &'static umad::Umad,
     port: c_int,
     agent: c_int,
+}
+
+/// A monotonic clock for agents on real ports.
+pub fn clock() -> Instant {
+    static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+    Instant::ZERO + START.elapsed().into()
 }
 
 fn library() -> Result<&'static umad::Umad, OpenError> {
@@ -66,7 +73,7 @@ impl LocalPort {
             let port = number.map(|number| format!(" {number}")).unwrap_or_default();
             let place = device.map(|device| format!(" on {device:?}")).unwrap_or_default();
             let fix = "see `ibstat` for those there are; a RoCE port has no subnet administrator";
-            OpenError::new(format!("there is no enabled InfiniBand port{port}{place}"), fix)
+            OpenError::new(format!("there is no InfiniBand port{port}{place}"), fix)
         };
         let name = device.map(|device| c_name(device).ok_or_else(absent)).transpose()?;
         let name = name.as_deref().map_or(ptr::null(), CStr::as_ptr);
@@ -114,9 +121,7 @@ impl Umad {
         if port < 0 {
             let cause = format!("cannot open the management port of {device}/{number}");
             let fix = match Path::new("/sys/class/infiniband_mad").exists() {
-                true => {
-                    "run as root or allow /dev/infiniband/umad*, and see that the port is enabled"
-                }
+                true => "run as root, or get leave to read and write /dev/infiniband/umad*",
                 false => "load the kernel module ib_umad",
             };
             return Err(OpenError::new(cause, fix));

@@ -19,8 +19,6 @@ mod switchboard;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use pollwire_hugepages::{CAPACITY, HEADROOM};
-
 pub use client::BareClient;
 pub use ring::{Descriptor, Ring};
 
@@ -29,12 +27,11 @@ use self::endpoint::Endpoint;
 use self::port::Side;
 use self::server::Server;
 use crate::spec::{Driver, Settings};
-use crate::{LinkAddress, LinkKind, MacAddress, OpenError, OpenOptions, Opened, SpecError, Status};
+use crate::{
+    LinkAddress, LinkKind, MacAddress, OpenError, OpenOptions, Opened, SpecError, Status, frame,
+};
 
 const DEFAULT_MTU: u16 = 1500;
-const VLAN_TAG: usize = 4;
-/// What a pool buffer can hold behind a tagged header.
-const MOST_MTU: usize = CAPACITY - HEADROOM - VLAN_TAG;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Role {
@@ -90,10 +87,7 @@ impl Driver for Memif {
 
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
         let mtu = options.mtu.unwrap_or(DEFAULT_MTU);
-        if usize::from(mtu) > MOST_MTU {
-            let fix = format!("set an MTU of {MOST_MTU} or less");
-            return Err(OpenError::new(format!("an MTU of {mtu} does not fit a buffer"), fix));
-        }
+        frame::check_buffers_hold(options.mtu)?;
         let status = Status {
             up: false,
             epoch: 0,

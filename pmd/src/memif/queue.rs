@@ -1,17 +1,15 @@
 //! One core's share of a memif.
 
 use std::io;
-use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 use pollwire_hugepages::Pool;
 
-use super::VLAN_TAG;
 use super::receiver::Receiver;
 use super::sender::Sender;
 use crate::os::Poller;
-use crate::{Burst, Duration, Instant, LinkKind, Loss, Losses, Queue, Status, Wakeup};
+use crate::{Burst, Duration, Instant, Loss, Losses, Queue, Status, Wakeup};
 
 /// A ring that stays full this long has lost its reader, and frames stop waiting for it.
 const STALL: Duration = Duration::from_secs(1);
@@ -68,7 +66,6 @@ enum Flow {
 pub(super) struct MemifQueue {
     attachment: Option<Attachment>,
     pool: Pool,
-    lengths: RangeInclusive<usize>,
     flow: Flow,
     status: Status,
     losses: Losses,
@@ -77,12 +74,9 @@ pub(super) struct MemifQueue {
 
 impl MemifQueue {
     pub(super) fn new(pool: Pool, status: Status, mailbox: Arc<Mailbox>) -> Self {
-        let header = LinkKind::Ethernet.header_len();
-        let lengths = header..=header + VLAN_TAG + usize::from(status.mtu);
         Self {
             attachment: None,
             pool,
-            lengths,
             flow: Flow::Moving,
             status,
             losses: Losses::default(),
@@ -119,7 +113,7 @@ impl Queue for MemifQueue {
                 &mut *turn
             }
         };
-        sender.transmit(burst, &self.lengths, &mut self.losses);
+        sender.transmit(burst, &self.status, &mut self.losses);
         match self.flow {
             _ if burst.len() < offered => self.flow = Flow::Moving,
             Flow::Moving if offered > 0 => self.flow = Flow::Full,

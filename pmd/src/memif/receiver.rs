@@ -5,16 +5,14 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 use std::time::{Duration, Instant};
 
-use pollwire_hugepages::{Buffer, CAPACITY, HEADROOM, Pool};
+use pollwire_hugepages::{Buffer, Pool};
 
 use super::ring::Ring;
 use super::session::Owner;
+use crate::frame::{ETHERNET_AT, MAX_FRAME};
 use crate::{Burst, Flags, LinkKind, Loss, Losses, Packet, os};
 
 const HEADER: usize = LinkKind::Ethernet.header_len();
-/// Puts the IP header at `HEADROOM`.
-const FRAME_AT: usize = HEADROOM - HEADER;
-const LONGEST: usize = CAPACITY - FRAME_AT;
 
 /// Slots go back this many at a time, which spares a lone frame a cache line's crossing.
 const RETURN_BATCH: u16 = 32;
@@ -79,9 +77,9 @@ impl Receiver {
             let Some(mut buffer) = pool.take() else { break };
             let first = ring.descriptor(next);
             let len = first.len as usize;
-            if !first.continues && (HEADER..=LONGEST).contains(&len) {
+            if !first.continues && (HEADER..=MAX_FRAME).contains(&len) {
                 next = next.wrapping_add(1);
-                buffer.reset(FRAME_AT, len);
+                buffer.reset(ETHERNET_AT, len);
                 if ring.read(first, &mut buffer) {
                     burst.push(Packet::new(buffer, Flags::default()));
                 } else {
@@ -157,7 +155,7 @@ impl Receiver {
 /// Joins the pieces of the frame at `next`. Gives the slot after it, and the frame if it is sound.
 #[inline(never)]
 fn gather(ring: &Ring, mut next: u16, filled: u16, mut frame: Buffer) -> (u16, Option<Buffer>) {
-    frame.reset(FRAME_AT, 0);
+    frame.reset(ETHERNET_AT, 0);
     let mut sound = true;
     while next != filled {
         let piece = ring.descriptor(next);

@@ -1,13 +1,13 @@
 //! Putting frames into a ring.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 use super::ring::{Descriptor, Ring};
 use super::session::Owner;
-use crate::{Burst, LinkKind, Loss, Losses, checksum, os};
+use crate::frame::refusal;
+use crate::{Burst, LinkKind, Loss, Losses, Status, checksum, os};
 
 pub(super) struct Sender {
     ring: Arc<Ring>,
@@ -25,20 +25,15 @@ impl Sender {
 
     /// Sends from the front of `burst` until the ring is full.
     #[inline]
-    pub(super) fn transmit(
-        &mut self,
-        burst: &mut Burst,
-        lengths: &RangeInclusive<usize>,
-        losses: &mut Losses,
-    ) {
+    pub(super) fn transmit(&mut self, burst: &mut Burst, status: &Status, losses: &mut Losses) {
         if usize::from(self.room()) < burst.len() {
             self.find_room();
         }
         let start = self.next;
         let mut taken = 0;
         for frame in burst.iter_mut() {
-            if !lengths.contains(&frame.len()) {
-                losses[Loss::TxBadLength] += 1;
+            if let Some(loss) = refusal(frame, status) {
+                losses[loss] += 1;
             } else if self.room() == 0 {
                 break;
             } else {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod failure;
+mod gateway;
 mod sa;
 mod signals;
 
@@ -29,6 +30,7 @@ struct Cli {
 enum Command {
     Bench(bench::Arguments),
     Sa(sa::Arguments),
+    Gateway(gateway::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Bench(arguments) => bench::run(arguments),
         Command::Sa(arguments) => sa::run(arguments),
+        Command::Gateway(arguments) => gateway::run(arguments),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -1,0 +1,46 @@
+//! Starts the poll cores and the threads beside them.
+
+use pollwire_stack::runtime::{self, Core, Idle, Runtime, Summary};
+
+use crate::sources::Sources;
+use crate::{Config, Error, Handle};
+
+/// A running gateway. Dropping this stops it.
+pub struct Gateway {
+    runtime: Runtime<()>,
+    handle: Handle,
+}
+
+impl Gateway {
+    /// Opens the ports and starts forwarding. `idle` overrides the file.
+    pub fn start(config: Config, idle: Option<Idle>) -> Result<Self, Error> {
+        let (startup, sources) = (config.startup.clone(), Sources::new(config));
+        let mut setup = runtime::Config::new(sources.config.ports.clone(), sources.compose()?);
+        setup.cores = startup.cores.unwrap_or(setup.cores);
+        setup.buffers = startup.buffers;
+        setup.idle = idle.unwrap_or(startup.idle);
+        let runtime = Runtime::start(setup, run_core)?;
+        let handle = Handle::new(runtime.control().clone(), sources);
+        Ok(Self { runtime, handle })
+    }
+
+    /// The ports, memory and cores in use.
+    pub fn summary(&self) -> Summary {
+        self.runtime.summary()
+    }
+
+    /// A handle that any thread can inspect, change and stop the gateway with.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// Waits until the gateway is stopped.
+    pub fn join(self) {
+        self.runtime.join();
+    }
+}
+
+/// What each poll core runs. Forwarding happens inside the turn.
+fn run_core(core: &mut Core) {
+    while core.turn() {}
+}

@@ -1,0 +1,65 @@
+//! Changes to a running gateway. They are made one at a time, and each in full or not at all.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pollwire_stack::plan::Route;
+use pollwire_stack::runtime::Control;
+
+use crate::sources::Sources;
+use crate::{Config, Error};
+
+/// Inspects, changes and stops a gateway, from any thread but a poll core's.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    control: Control,
+    /// What the running plan was composed from.
+    sources: Mutex<Sources>,
+    /// Held for the length of a change, which readers of `sources` need not wait for.
+    changing: Mutex<()>,
+}
+
+impl Handle {
+    pub(crate) fn new(control: Control, sources: Sources) -> Self {
+        Self(Arc::new(Shared { control, sources: sources.into(), changing: Mutex::default() }))
+    }
+
+    /// The poll cores and ports.
+    pub fn control(&self) -> &Control {
+        &self.0.control
+    }
+
+    /// The file as it was last read with success.
+    pub fn config(&self) -> Arc<Config> {
+        self.sources().config
+    }
+
+    /// Replaces the routes that come from a routing daemon. They outlast a reload.
+    ///
+    /// The file's routes and subnets take precedence. A next hop that is on none of our subnets is
+    /// left out for as long as that is so, and so is a route that has no other.
+    pub fn set_learned_routes(&self, routes: Vec<Route>) -> Result<(), Error> {
+        self.change(|sources| {
+            sources.learned = routes.into();
+            Ok(())
+        })
+    }
+
+    pub(crate) fn sources(&self) -> Sources {
+        lock(&self.0.sources).clone()
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Sources) -> Result<(), Error>) -> Result<(), Error> {
+        let _alone = lock(&self.0.changing);
+        let mut next = self.sources();
+        edit(&mut next)?;
+        self.control().apply(next.compose()?.into())?;
+        *lock(&self.0.sources) = next;
+        Ok(())
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

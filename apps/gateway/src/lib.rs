@@ -1,0 +1,19 @@
+//! A router between an RDMA fabric and Ethernet, run from a configuration file.
+//!
+//! ```no_run
+//! use pollwire_gateway::{Config, Gateway};
+//!
+//! Gateway::start(Config::load("gateway.toml".as_ref())?, None)?.join();
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod config;
+mod error;
+mod gateway;
+mod handle;
+mod sources;
+
+pub use config::{Config, ConfigError, MAX_FILE_BYTES, Startup};
+pub use error::Error;
+pub use gateway::Gateway;
+pub use handle::Handle;

@@ -124,13 +124,20 @@ impl Stack {
         self.net.pool()
     }
 
-    /// Gives this core its queue on `port`. A core with none sends through the first core.
+    /// Gives this core its queue on `port`.
     ///
     /// # Panics
     ///
     /// If `port` is not below [`Limits::ports`].
     pub fn attach(&mut self, port: PortId, queue: Box<dyn Queue>) {
-        self.net.attach(port, queue);
+        let status = queue.status();
+        self.net.attach(port, Some(queue), status);
+    }
+
+    /// Lets a core that has no queue on `port` send through the first core, which reports `status`
+    /// there. Panics as [`attach`](Self::attach) does.
+    pub fn attach_relay(&mut self, port: PortId, status: Status) {
+        self.net.attach(port, None, status);
     }
 
     /// Closes this core's queue on `port`, and forgets the neighbors there.

@@ -34,12 +34,7 @@ pub enum Misfit {
 }
 
 impl Network {
-    pub(crate) fn attach(&mut self, id: PortId, queue: Box<dyn Queue>) {
-        let status = queue.status();
-        self.install(id, Some(queue), status);
-    }
-
-    fn install(&mut self, id: PortId, queue: Option<Box<dyn Queue>>, status: Status) {
+    pub(crate) fn attach(&mut self, id: PortId, queue: Option<Box<dyn Queue>>, status: Status) {
         self.detach(id);
         self.ports.insert(id, Attachment::new(queue, status, &self.limits, self.cores()));
         self.install_static_neighbors();
@@ -75,7 +70,7 @@ impl Network {
     }
 
     /// The first core tells the others, who may have no queue there; they tell it their addresses.
-    pub(super) fn share_status(&mut self, id: PortId) {
+    pub(crate) fn share_status(&mut self, id: PortId) {
         let Some(port) = self.ports.get(id).filter(|port| port.queue.is_some()) else { return };
         let letter = Letter::Status(id, port.status);
         if self.leads() {
@@ -98,7 +93,6 @@ impl Network {
                 port.status = status;
                 self.ways.clear();
             }
-            None if !leads => self.install(id, None, status),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use pollwire_pmd::{Opened, Port};
+use pollwire_pmd::{Opened, Port, QueueSeed};
 
 use super::port_thread::PortThread;
 use super::turn::Doors;
@@ -129,12 +129,21 @@ impl Control {
         }
         let thread = PortThread::spawn(opened.port, self.cores().to_vec())?;
         self.lock().insert(id, OpenPort { config, buffers: opened.buffers, thread });
-        let attached = opened.queues.into_iter().enumerate().try_for_each(|(core, seed)| {
-            let attach =
-                move |stack: &mut Stack| seed(stack.pool()).map(|queue| stack.attach(id, queue));
-            Ok(self.call(core, attach)??)
-        });
-        attached.inspect_err(|_| self.close_port(id))
+        self.attach(id, opened.queues).inspect_err(|_| self.close_port(id))
+    }
+
+    fn attach(&self, id: PortId, seeds: Vec<QueueSeed>) -> Result<(), RuntimeError> {
+        let without_queue = seeds.len()..self.cores().len();
+        for (core, seed) in seeds.into_iter().enumerate() {
+            self.call(core, move |stack| seed(stack.pool()).map(|queue| stack.attach(id, queue)))??;
+        }
+        if let Some((status, _)) = self.call(0, move |stack| stack.port(id))? {
+            for core in without_queue {
+                self.call(core, move |stack| stack.attach_relay(id, status))?;
+            }
+        }
+        // Each may have told the others of its link before they were attached to hear it.
+        self.call_each(move |stack| stack.net.share_status(id)).map(drop)
     }
 
     /// Closes a port that the plan no longer uses.

@@ -77,7 +77,7 @@ impl Network {
                 self.remove_neighbor(hop);
                 used
             }
-            None => None,
+            None => self.neighbors.waiting.holds_for(&hop).then_some(self.now),
         };
         if self.neighbors.table.len() >= self.limits.neighbors && !self.evict_neighbor() {
             return;

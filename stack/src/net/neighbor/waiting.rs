@@ -39,6 +39,10 @@ impl Waiting {
         Self { packets: VecDeque::with_capacity(limit), counts: table(limit, hasher) }
     }
 
+    pub(super) fn holds_for(&self, hop: &Hop) -> bool {
+        self.counts.contains_key(hop)
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         self.packets.front().map(|held| held.expires)
     }

@@ -1,4 +1,4 @@
-//! The network layer in virtual time, among simulated hosts whose packets smoltcp reads and writes.
+//! The network layer in virtual time, among simulated hosts, and the runtime that drives it.
 
 mod cores;
 mod forwarding;
@@ -8,4 +8,5 @@ mod local;
 mod neighbors;
 mod packets;
 mod plans;
+mod runtime;
 mod wire;

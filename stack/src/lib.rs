@@ -29,6 +29,6 @@ pub use stack::{Seat, Stack};
 #[cfg(feature = "std")]
 pub use transport::host_memory;
 pub use transport::{
-    Arrival, CongestionControl, Endpoint, LimitError, Slab, SocketError, SocketLimits,
+    Arrival, CongestionControl, Departure, Endpoint, LimitError, Slab, SocketError, SocketLimits,
     SocketMemory, StreamStats,
 };

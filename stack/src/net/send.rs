@@ -6,7 +6,7 @@ use core::net::{IpAddr, Ipv4Addr};
 use pollwire_hugepages::Buffer;
 use pollwire_pmd::checksum::Sum;
 use pollwire_pmd::ip::{Fragment, IPV4_HEADER, IPV6_HEADER, protocol};
-use pollwire_pmd::{Checksum, Flags, Packet};
+use pollwire_pmd::{Checksum, Flags, LinkAddress, Packet};
 use smoltcp::time::Duration;
 
 use super::egress::ethertype_of;
@@ -16,6 +16,7 @@ use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Cast, Network};
 use crate::Discard;
+use crate::plan::InterfaceId;
 
 pub(super) const HOP_LIMIT: u8 = 64;
 const DONT_FRAGMENT: u8 = 0x40;
@@ -180,6 +181,30 @@ impl Network {
     ) -> Result<(), SendError> {
         let way = self.way(envelope.destination, || None);
         self.send_datagram_by(way, envelope, header, payload)
+    }
+
+    /// Sends a datagram straight to a link address on `interface`, or else to everyone there.
+    pub(crate) fn send_datagram_on(
+        &mut self,
+        interface: InterfaceId,
+        to: Option<LinkAddress>,
+        envelope: Envelope,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<(), SendError> {
+        let link = self.link(interface).ok_or(SendError::NoRoute)?;
+        let port = self.ports.get_mut(interface.port).ok_or(SendError::NoRoute)?;
+        let to = to.unwrap_or(port.status.broadcast);
+        if to.kind() != port.status.address.kind() {
+            return Err(SendError::NoRoute);
+        }
+        let adjacency = port.open(&to).ok_or(SendError::NoRoom)?;
+        let way = Way::Out(link, Next::Neighbor(adjacency));
+        let sent = self.send_datagram_by(way, envelope, header, payload);
+        if let Some(port) = self.ports.get_mut(interface.port) {
+            port.close(adjacency);
+        }
+        sent
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use core::net::{IpAddr, SocketAddr};
 
 use super::UdpSocket;
 use crate::Stack;
-use crate::transport::{Arrival, Endpoint, SocketError};
+use crate::transport::{Arrival, Departure, Endpoint, SocketError};
 
 impl UdpSocket {
     /// Binds `local`.
@@ -51,6 +51,18 @@ impl UdpSocket {
     ) -> Result<(), SocketError> {
         let source = arrival.unicast.then_some(arrival.to);
         stack.transport.udp.send(&mut stack.net, self.0, bytes, source, arrival.from)
+    }
+
+    /// Sends one datagram past the routes and the neighbor table, as a DHCP server or relay must.
+    /// There is [no route](SocketError::NoRoute) to a link address of another kind than the link's.
+    pub fn send_by(
+        self,
+        stack: &mut Stack,
+        bytes: &[u8],
+        to: SocketAddr,
+        departure: Departure,
+    ) -> Result<(), SocketError> {
+        stack.transport.udp.send_by(&mut stack.net, self.0, bytes, to, departure)
     }
 
     /// Takes the oldest datagram into `buffer`, and returns its length. One that does not fit is

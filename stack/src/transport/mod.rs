@@ -22,7 +22,7 @@ pub(crate) use ports::Shared;
 pub(crate) use slots::Key;
 pub use tcp::StreamStats;
 pub(crate) use tcp::{DEFAULT_BACKLOG, Readiness};
-pub use udp::Arrival;
+pub use udp::{Arrival, Departure};
 
 use crate::net::{Datagram, Network, Notice, Upper};
 use memory::Arena;

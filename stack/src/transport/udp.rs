@@ -7,6 +7,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
+use pollwire_pmd::LinkAddress;
 use pollwire_pmd::ip::protocol;
 use smoltcp::storage::{PacketBuffer, PacketMetadata};
 use smoltcp::wire::{UDP_HEADER_LEN, UdpPacket};
@@ -17,6 +18,7 @@ use super::slots::{Kind, Slots, Worklist};
 use super::{Endpoint, Key, Shared, SocketError, SocketLimits};
 use crate::Discard;
 use crate::net::{Cast, Datagram, Envelope, Network, Notice, NoticeKind, SendError};
+use crate::plan::InterfaceId;
 
 /// The most that UDP carries over IPv4. IPv6 is held to the same.
 const LONGEST: usize = 65_507;
@@ -34,6 +36,19 @@ pub struct Arrival {
     pub to: IpAddr,
     /// Whether it was sent to us alone.
     pub unicast: bool,
+    /// The interface that it came in by.
+    pub interface: InterfaceId,
+}
+
+/// A way out that no route chooses, for reaching a host that has no address yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Departure {
+    /// The interface to leave by.
+    pub interface: InterfaceId,
+    /// The address to send from.
+    pub from: IpAddr,
+    /// The link address to send to, or `None` for the link's broadcast address.
+    pub link: Option<LinkAddress>,
 }
 
 struct Socket {
@@ -148,11 +163,22 @@ impl Udp {
         to: SocketAddr,
     ) -> Result<(), SocketError> {
         let (envelope, header) = self.address(net, key, payload.len(), source, to)?;
-        net.send_datagram(envelope, &header, payload).map_err(|error| match error {
-            SendError::NoRoute => SocketError::NoRoute,
-            SendError::TooLong => SocketError::TooLong,
-            SendError::NoRoom => SocketError::WouldBlock,
-        })
+        net.send_datagram(envelope, &header, payload).map_err(refusal)
+    }
+
+    pub(crate) fn send_by(
+        &self,
+        net: &mut Network,
+        key: Key,
+        payload: &[u8],
+        to: SocketAddr,
+        Departure { interface, from, link }: Departure,
+    ) -> Result<(), SocketError> {
+        if !net.is_local(from) {
+            return Err(SocketError::AddressNotLocal);
+        }
+        let (envelope, header) = self.address(net, key, payload.len(), Some(from), to)?;
+        net.send_datagram_on(interface, link, envelope, &header, payload).map_err(refusal)
     }
 
     /// Sends the `len` bytes that `fill` writes, in the packet itself if one packet holds them.
@@ -247,7 +273,8 @@ impl Udp {
             net.refuse(datagram);
             return Err(Discard::PortClosed);
         };
-        let arrival = Arrival { from: (datagram.source, packet.src_port()).into(), to, unicast };
+        let from = (datagram.source, packet.src_port()).into();
+        let arrival = Arrival { from, to, unicast, interface: datagram.interface };
         let room = self.sockets[index].received.enqueue(packet.payload().len(), arrival);
         room.map_err(|_| Discard::SocketFull)?.copy_from_slice(packet.payload());
         self.ready.push(index);
@@ -285,5 +312,14 @@ impl Udp {
     #[inline]
     pub(crate) fn next_ready(&mut self) -> Option<Key> {
         core::iter::from_fn(|| self.ready.pop()).find_map(|index| self.sockets.key(index))
+    }
+}
+
+#[inline]
+fn refusal(error: SendError) -> SocketError {
+    match error {
+        SendError::NoRoute => SocketError::NoRoute,
+        SendError::TooLong => SocketError::TooLong,
+        SendError::NoRoom => SocketError::WouldBlock,
     }
 }

@@ -17,6 +17,11 @@ pub enum Error {
     /// A core, a port or memory is not to be had.
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
+    /// The kernel will not show its routes.
+    #[error(
+        "cannot read the kernel's routing table: {0}; allow AF_NETLINK sockets, or remove `kernel_table`"
+    )]
+    KernelTable(std::io::Error),
 }
 
 impl Error {
@@ -24,6 +29,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Config(_) | Self::Plan(_) => true,
+            Self::KernelTable(_) => false,
             Self::Runtime(error) => error.is_usage(),
         }
     }

@@ -1,12 +1,17 @@
 //! Starts the poll cores and the threads beside them.
 
+use std::sync::Arc;
+
 use pollwire_stack::runtime::{self, Core, Idle, Runtime, Summary};
 
+use crate::dhcp::Relay;
+use crate::kernel::Follower;
 use crate::sources::Sources;
 use crate::{Config, Error, Handle};
 
 /// A running gateway. Dropping this stops it.
 pub struct Gateway {
+    _follower: Option<Follower>,
     runtime: Runtime<()>,
     handle: Handle,
 }
@@ -19,9 +24,16 @@ impl Gateway {
         setup.cores = startup.cores.unwrap_or(setup.cores);
         setup.buffers = startup.buffers;
         setup.idle = idle.unwrap_or(startup.idle);
-        let runtime = Runtime::start(setup, run_core)?;
-        let handle = Handle::new(runtime.control().clone(), sources);
-        Ok(Self { runtime, handle })
+        let relay = Arc::new(Relay::default());
+        let theirs = relay.clone();
+        let runtime = Runtime::start(setup, move |core| run_core(core, &theirs))?;
+        let handle = Handle::new(runtime.control().clone(), sources, relay);
+        let follow = |table| {
+            let handle = handle.clone();
+            Follower::start(table, move |routes| handle.learn(routes)).map_err(Error::KernelTable)
+        };
+        let _follower = startup.kernel_table.map(follow).transpose()?;
+        Ok(Self { _follower, runtime, handle })
     }
 
     /// The ports, memory and cores in use.
@@ -41,6 +53,10 @@ impl Gateway {
 }
 
 /// What each poll core runs. Forwarding happens inside the turn.
-fn run_core(core: &mut Core) {
-    while core.turn() {}
+fn run_core(core: &mut Core, relay: &Relay) {
+    if core.core() == 0 {
+        relay.run(core);
+    } else {
+        while core.turn() {}
+    }
 }

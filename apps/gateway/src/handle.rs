@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pollwire_stack::plan::Route;
 use pollwire_stack::runtime::Control;
 
 use crate::sources::Sources;
-use crate::{Config, Error};
+use crate::{Config, Error, dhcp, kernel};
 
 /// Inspects, changes and stops a gateway, from any thread but a poll core's.
 #[derive(Clone)]
@@ -18,11 +17,18 @@ struct Shared {
     sources: Mutex<Sources>,
     /// Held for the length of a change, which readers of `sources` need not wait for.
     changing: Mutex<()>,
+    relay: Arc<dhcp::Relay>,
 }
 
 impl Handle {
-    pub(crate) fn new(control: Control, sources: Sources) -> Self {
-        Self(Arc::new(Shared { control, sources: sources.into(), changing: Mutex::default() }))
+    pub(crate) fn new(control: Control, sources: Sources, relay: Arc<dhcp::Relay>) -> Self {
+        relay.configure(&sources.config.dhcp_servers);
+        Self(Arc::new(Shared {
+            control,
+            sources: sources.into(),
+            changing: Mutex::default(),
+            relay,
+        }))
     }
 
     /// The poll cores and ports.
@@ -36,14 +42,17 @@ impl Handle {
     }
 
     /// Replaces the routes that come from a routing daemon. They outlast a reload.
-    ///
-    /// The file's routes and subnets take precedence. A next hop that is on none of our subnets is
-    /// left out for as long as that is so, and so is a route that has no other.
-    pub fn set_learned_routes(&self, routes: Vec<Route>) -> Result<(), Error> {
+    pub(crate) fn learn(&self, table: kernel::Table) -> Result<kernel::Skipped, Error> {
         self.change(|sources| {
-            sources.learned = routes.into();
+            sources.learned = table.into();
             Ok(())
-        })
+        })?;
+        Ok(self.sources().topology()?.1)
+    }
+
+    /// How many DHCP messages have been relayed, and how many refused for each reason.
+    pub fn dhcp_outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.0.relay.outcomes()
     }
 
     pub(crate) fn sources(&self) -> Sources {
@@ -55,6 +64,7 @@ impl Handle {
         let mut next = self.sources();
         edit(&mut next)?;
         self.control().apply(next.compose()?.into())?;
+        self.0.relay.configure(&next.config.dhcp_servers);
         *lock(&self.0.sources) = next;
         Ok(())
     }

@@ -8,9 +8,11 @@
 //! ```
 
 mod config;
+mod dhcp;
 mod error;
 mod gateway;
 mod handle;
+mod kernel;
 mod sources;
 
 pub use config::{Config, ConfigError, MAX_FILE_BYTES, Startup};

@@ -9,7 +9,7 @@ use pollwire_stack::{MAX_PORTS, Misfit};
 
 use super::{Fault, Value};
 
-const KEYS: &[&str] = &["name", "port", "addresses", "mtu", "mac", "vlan"];
+const KEYS: &[&str] = &["name", "port", "addresses", "mtu", "mac", "vlan", "dhcp_relay"];
 
 pub(super) type Ports = BTreeMap<PortId, PortConfig>;
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod interfaces;
+mod relay;
 mod routes;
 mod rules;
 mod source;
@@ -9,9 +10,10 @@ mod startup;
 mod value;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use pollwire_stack::plan::{PortId, Topology};
+use pollwire_stack::plan::{InterfaceId, PortId, Topology};
 use pollwire_stack::runtime::PortConfig;
 
 use source::Fault;
@@ -31,6 +33,7 @@ const KEYS: &[&str] = &[
     "buffers",
     "control",
     "metrics",
+    "kernel_table",
     "clamp_mss",
     "interface",
     "route",
@@ -49,6 +52,8 @@ pub struct Config {
     pub ports: BTreeMap<PortId, PortConfig>,
     /// The interfaces, routes, neighbors and rules, in the file's order.
     pub topology: Topology,
+    /// Where each interface that relays DHCP sends its clients' requests.
+    pub dhcp_servers: BTreeMap<InterfaceId, Vec<Ipv4Addr>>,
 }
 
 impl Config {
@@ -85,7 +90,8 @@ impl Config {
             interfaces,
         };
         check::check(file, &topology, &ports)?;
-        Ok(Self { path: path.into(), startup, ports, topology })
+        let dhcp_servers = relay::read(file, &topology.interfaces)?;
+        Ok(Self { path: path.into(), startup, ports, topology, dhcp_servers })
     }
 }
 

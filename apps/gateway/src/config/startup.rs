@@ -24,6 +24,8 @@ pub struct Startup {
     pub control: Option<PathBuf>,
     /// Where Prometheus connects.
     pub metrics: Option<SocketAddr>,
+    /// The kernel routing table to follow.
+    pub kernel_table: Option<u32>,
 }
 
 impl Startup {
@@ -40,6 +42,7 @@ impl Startup {
             metrics: file.optional("metrics", |it| {
                 it.parse("an IP address and a port, such as \"127.0.0.1:9464\" or \"[::1]:9464\"")
             })?,
+            kernel_table: file.optional("kernel_table", |it| it.number(1..=u32::MAX))?,
         };
         let place = |key| file.get(key).unwrap_or(file);
         if let Some(key) = running.and_then(|running| running.first_difference(&startup)) {
@@ -59,6 +62,7 @@ impl Startup {
             ("buffers", self.buffers == other.buffers),
             ("control", self.control == other.control),
             ("metrics", self.metrics == other.metrics),
+            ("kernel_table", self.kernel_table == other.kernel_table),
         ];
         keys.into_iter().find(|(_, same)| !same).map(|(key, _)| key)
     }

@@ -148,27 +148,24 @@ impl ShmDevice {
     }
 
     #[inline(always)]
-    fn write(
-        &mut self,
-        index: u32,
-        frame: &Packet,
-        grh: Option<&[u8; GRH_LEN]>,
-    ) -> Result<(), Loss> {
-        let outlet = self.outlets.get_mut(index as usize).and_then(Option::as_mut);
-        let outlet = outlet.ok_or(Loss::TxUnreachable)?;
-        if !outlet.writer.push(frame, frame.flags, grh) {
-            return Err(Loss::TxPeerFull);
+    fn write(&mut self, index: u32, frames: &[Packet], route: Option<Route>) {
+        let Some(Some(outlet)) = self.outlets.get_mut(index as usize) else {
+            self.intake.losses[Loss::TxUnreachable] += frames.len() as u64;
+            return;
+        };
+        let written = outlet.writer.write(frames, route);
+        if written < frames.len() {
+            self.intake.losses[Loss::TxPeerFull] += (frames.len() - written) as u64;
         }
         if !outlet.written {
             outlet.written = true;
             self.unflushed.push(index);
         }
-        Ok(())
     }
 
-    /// Writes a frame with a GRH to each peer on `path`.
+    /// Writes frames with a GRH to each peer on `path`.
     #[inline(never)]
-    fn write_routed(&mut self, path: Path, frame: &Packet) {
+    fn write_routed(&mut self, path: Path, frames: &[Packet]) {
         let outlets = match path {
             Path::Peer(index) => index..index + 1,
             Path::Group(_) => 0..self.outlets.len() as u32,
@@ -180,10 +177,11 @@ impl ShmDevice {
                 Path::Group(group) if outlet.channel.peer.gets_multicast() => group,
                 Path::Group(_) => continue,
             };
-            let route = Route { source: self.station.member.gid(), destination };
-            if let Err(loss) = self.write(index, frame, Some(&route.to_grh(frame.len() as u16))) {
-                self.intake.losses[loss] += 1;
-            }
+            self.write(
+                index,
+                frames,
+                Some(Route { source: self.station.member.gid(), destination }),
+            );
         }
     }
 }
@@ -199,12 +197,15 @@ impl Intake {
     ) -> usize {
         let Some(mut receive) = self.posted else { return 0 };
         let admitted = self.keys.admit(inlet.reader.keys());
+        // A copy, so that the position stays in registers.
+        let mut reader = inlet.reader;
         let mut count = 0;
         while count < limit
-            && let Some(label) = inlet.reader.peek()
+            && let Some(label) = reader.peek()
         {
+            reader.look_ahead(label);
             count += 1;
-            if label.has_grh() && !self.take_grh(inlet.reader.grh(label), &receive) {
+            if label.has_grh() && !self.take_grh(reader.grh(label), &receive) {
                 // A switch would not have brought it here.
             } else if !admitted {
                 self.losses[Loss::RxWrongKey] += 1;
@@ -212,7 +213,7 @@ impl Intake {
                 self.losses[Loss::RxMalformed] += 1;
             } else {
                 // SAFETY: the receive is posted, and `longest` is at most its room.
-                unsafe { inlet.reader.scatter(label, &receive) };
+                unsafe { reader.scatter(label, &receive) };
                 receive = complete(Completion {
                     id: receive.id,
                     len: GRH_LEN + label.len(),
@@ -222,10 +223,11 @@ impl Intake {
                     source_lid: inlet.peer.lid,
                 });
             }
-            inlet.reader.advance(label);
+            reader.advance(label);
         }
         self.posted = Some(receive);
-        inlet.reader.report();
+        reader.report();
+        inlet.reader = reader;
         inlet.heard = true;
         count
     }
@@ -267,7 +269,7 @@ unsafe impl Device for ShmDevice {
         }
         let busy = &mut self.inlets[..self.busy];
         for index in 0..busy.len() {
-            if busy[index].reader.peek().is_some() {
+            if busy[index].reader.watch() {
                 limit -= self.intake.drain(&mut busy[index], limit, &mut complete);
                 if limit == 0 {
                     // Those that have had their turn go to the back.
@@ -278,12 +280,11 @@ unsafe impl Device for ShmDevice {
     }
 
     #[inline(always)]
-    unsafe fn send(&mut self, path: &Path, frame: &Packet) -> Result<(), Loss> {
+    unsafe fn send(&mut self, path: &Path, frames: &[Packet]) {
         match *path {
-            Path::Peer(index) if !self.unicast_grh => return self.write(index, frame, None),
-            routed => self.write_routed(routed, frame),
+            Path::Peer(index) if !self.unicast_grh => self.write(index, frames, None),
+            routed => self.write_routed(routed, frames),
         }
-        Ok(())
     }
 
     #[inline]

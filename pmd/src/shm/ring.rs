@@ -15,8 +15,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::member::Keys;
+use crate::os::{prefetch, prefetch_write};
+use crate::ud::grh::Route;
 use crate::ud::{GRH_LEN, HEADER_SLOT, Receive};
-use crate::{Checksum, Flags};
+use crate::{Checksum, Flags, Packet};
 
 const SLOTS: u32 = 1024;
 /// The longest frame that fits in its slot.
@@ -26,6 +28,8 @@ const BULK: u32 = 1 << 20;
 const LINE: usize = 64;
 /// Bulk frames start as far into a cache line as they do in a pool buffer, so copies are aligned.
 const SKEW: usize = 12;
+/// How many slots ahead a writer starts to take cache lines back from the reader.
+const CLAIM_AHEAD: u32 = 32;
 /// The reader reports its progress each time it has freed this share of the slots or the bulk.
 const REPORT_EVERY: u32 = 16;
 
@@ -57,6 +61,21 @@ impl Ring {
     #[inline]
     fn slot(&self, position: Position) -> &Slot {
         &self.slots[(position.frames % SLOTS) as usize]
+    }
+
+    /// The label of the frame at `position`, if that has arrived.
+    #[inline]
+    fn label(&self, position: Position) -> Option<Label> {
+        let label = self.slot(position).label.load(Acquire);
+        (label as u32 == position.frames.wrapping_add(1)).then_some(Label(label))
+    }
+
+    /// The two cache lines of the slot `ahead` of `position`.
+    #[inline]
+    fn lines(&self, position: Position, ahead: u32) -> [*const u8; 2] {
+        let position = Position { frames: position.frames.wrapping_add(ahead), ..position };
+        let first = ptr::from_ref(self.slot(position)).cast::<u8>();
+        [first, first.wrapping_add(LINE)]
     }
 
     /// Where the frame that `label` describes lies. Its GRH is just before it.
@@ -98,7 +117,8 @@ impl Position {
 }
 
 /// A slot's first word. From the lowest bit: the frame's number counted from 1 (32 bits), its
-/// length (16), the status of its two checksums (2 and 2), and whether it has a GRH (1).
+/// length (16), the status of its two checksums (2 and 2), whether it has a GRH (1), and from bit
+/// 58, how many frames came with it (6).
 #[derive(Clone, Copy)]
 pub(super) struct Label(u64);
 
@@ -128,6 +148,22 @@ impl Label {
             [Checksum::Unchecked, Checksum::Verified, Checksum::Unfilled, Checksum::Unchecked];
         let status = |shift: u32| STATUS[(self.0 >> shift) as usize & 3];
         Flags { header: status(48), transport: status(50), multicast: false }
+    }
+
+    #[inline]
+    fn with_followers(self, count: usize) -> Self {
+        Self(self.0 | (count.min(63) as u64) << 58)
+    }
+
+    #[inline]
+    fn followers(self) -> u32 {
+        (self.0 >> 58) as u32
+    }
+
+    /// Whether the frame reaches the second line of its slot.
+    #[inline]
+    fn fills_slot(self) -> bool {
+        self.is_inline() && offset_of!(Slot, frame) + self.len() > LINE
     }
 
     #[inline]
@@ -166,32 +202,61 @@ impl Writer {
         unsafe { self.ring.as_ref() }
     }
 
-    /// Copies `frame` in, if there is room.
+    /// Copies in as many of `frames` as there is room for, each with a GRH if it has a `route`.
     #[inline(always)]
-    pub(super) fn push(&mut self, frame: &[u8], flags: Flags, grh: Option<&[u8; GRH_LEN]>) -> bool {
-        let ring = self.ring();
-        let label = Label::new(self.next.frames.wrapping_add(1), frame.len(), flags, grh.is_some());
-        let end = self.next.after(label);
-        if !end.is_within(1, self.freed) {
-            let progress = ring.progress.0.load(Acquire);
-            self.freed = Position { frames: progress as u32, bytes: (progress >> 32) as u32 };
-            if !end.is_within(1, self.freed) {
-                return false;
+    pub(super) fn write(&mut self, frames: &[Packet], route: Option<Route>) -> usize {
+        let (ring, start) = (self.ring(), self.next);
+        let (mut next, mut first) = (start, None);
+        for frame in frames {
+            let label =
+                Label::new(next.frames.wrapping_add(1), frame.len(), frame.flags, route.is_some());
+            let end = next.after(label);
+            if !end.is_within(1, self.freed) && !self.has_freed(end) {
+                break;
             }
-        }
-        assert!(frame.len() <= Receive::ROOM);
-        let place = ring.frame(self.next, label);
-        // SAFETY: an inline frame fits its slot. The bulk has room for a GRH before any place in
-        // it, and for the longest frame after.
-        unsafe {
-            if let Some(grh) = grh {
-                place.sub(GRH_LEN).copy_from_nonoverlapping(grh.as_ptr(), GRH_LEN);
+            // A lone frame claims nothing: its reader would have to fetch the line back to see
+            // that the slot is empty.
+            if frames.len() > 1 {
+                let [label_line, frame_line] = ring.lines(next, CLAIM_AHEAD);
+                prefetch_write(label_line);
+                if label.fills_slot() {
+                    prefetch_write(frame_line);
+                }
             }
-            place.copy_from_nonoverlapping(frame.as_ptr(), frame.len());
+            assert!(frame.len() <= Receive::ROOM);
+            let place = ring.frame(next, label);
+            // SAFETY: an inline frame fits its slot. The bulk has room for a GRH before any place
+            // in it, and for the longest frame after.
+            unsafe {
+                if let Some(route) = route {
+                    place
+                        .sub(GRH_LEN)
+                        .cast::<[u8; GRH_LEN]>()
+                        .write(route.to_grh(frame.len() as u16));
+                }
+                place.copy_from_nonoverlapping(frame.as_ptr(), frame.len());
+            }
+            match first {
+                None => first = Some(label),
+                Some(_) => ring.slot(next).label.store(label.0, Release),
+            }
+            next = end;
         }
-        ring.slot(self.next).label.store(label.0, Release);
-        self.next = end;
-        true
+        // The first label goes last, so that the reader does not take lines from under our hands.
+        let written = next.frames.wrapping_sub(start.frames) as usize;
+        if let Some(first) = first {
+            ring.slot(start).label.store(first.with_followers(written - 1).0, Release);
+        }
+        self.next = next;
+        written
+    }
+
+    /// Looks at the reader's progress, and says whether there is room up to `end` after all.
+    #[inline]
+    fn has_freed(&mut self, end: Position) -> bool {
+        let progress = self.ring().progress.0.load(Acquire);
+        self.freed = Position { frames: progress as u32, bytes: (progress >> 32) as u32 };
+        end.is_within(1, self.freed)
     }
 
     /// Whether the reader must be woken. A full fence must lie between `push` and this.
@@ -203,6 +268,7 @@ impl Writer {
 }
 
 /// The receiving end.
+#[derive(Clone, Copy)]
 pub(super) struct Reader {
     ring: NonNull<Ring>,
     next: Position,
@@ -226,8 +292,34 @@ impl Reader {
     /// The label of the next frame, if it has arrived.
     #[inline]
     pub(super) fn peek(&self) -> Option<Label> {
-        let label = self.ring().slot(self.next).label.load(Acquire);
-        (label as u32 == self.next.frames.wrapping_add(1)).then_some(Label(label))
+        self.ring().label(self.next)
+    }
+
+    /// Whether a frame has arrived. Asking for both lines of its slot makes them cross together.
+    #[inline]
+    pub(super) fn watch(&self) -> bool {
+        prefetch(self.ring().lines(self.next, 0)[1]);
+        self.peek().is_some()
+    }
+
+    /// Starts fetching what is known to follow the next frame.
+    #[inline(always)]
+    pub(super) fn look_ahead(&self, label: Label) {
+        let ring = self.ring();
+        for ahead in 0..label.followers() {
+            let [label_line, frame_line] = ring.lines(self.next, ahead + 1);
+            prefetch(label_line);
+            if label.fills_slot() {
+                prefetch(frame_line);
+            }
+        }
+        let following = self.next.after(label);
+        if !label.is_inline()
+            && let Some(label) = ring.label(following)
+        {
+            let frame = ring.frame(following, label);
+            (0..label.len()).step_by(LINE).for_each(|at| prefetch(frame.wrapping_add(at)));
+        }
     }
 
     /// The keys of the frames that have arrived.

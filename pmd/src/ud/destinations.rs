@@ -136,14 +136,15 @@ impl<D: Device> Destinations<D> {
         entry.path.as_ref().filter(|_| entry.epoch == self.epoch)
     }
 
-    /// Asks for the path that `destination` lacks, and gives it if the device knows at once.
+    /// Asks for the path that `destination` lacks, and says whether the device knew it at once.
     #[cold]
-    pub(super) fn seek(&mut self, destination: Destination, device: &mut D) -> Option<&D::Path> {
+    pub(super) fn seek(&mut self, destination: Destination, device: &mut D) -> bool {
         let index = destination.0 as usize;
-        self.entries.get(index)?;
-        self.catch_up(index);
-        self.ask(index, None, device);
-        self.path(destination)
+        if index < self.entries.len() {
+            self.catch_up(index);
+            self.ask(index, None, device);
+        }
+        self.path(destination).is_some()
     }
 
     /// Keeps a frame until its path is found.

@@ -3,7 +3,7 @@
 use core::net::Ipv6Addr;
 use core::ptr::NonNull;
 
-use crate::{Flags, IpoibAddress, Loss, Losses, Packet, Status};
+use crate::{Flags, IpoibAddress, Losses, Packet, Status};
 
 /// Every UD receive starts with this many bytes that are not payload, with or without a GRH.
 pub const GRH_LEN: usize = 40;
@@ -89,13 +89,14 @@ pub unsafe trait Device {
     /// As for [`post`](Self::post).
     unsafe fn poll(&mut self, limit: usize, complete: impl FnMut(Completion) -> Receive);
 
-    /// Adds a frame to the sends that the next [`flush`](Self::flush) starts.
+    /// Adds frames for one destination to the sends that the next [`flush`](Self::flush) starts.
+    /// Each is a send, even if the device drops it.
     ///
     /// # Safety
     ///
-    /// The frame lies in the queue's pool. It and `path` stay as they are until the send is
+    /// The frames lie in the queue's pool. They and `path` stay as they are until the sends are
     /// finished, and no more sends are unfinished than [`Setup::sends`](super::Setup::sends).
-    unsafe fn send(&mut self, path: &Self::Path, frame: &Packet) -> Result<(), Loss>;
+    unsafe fn send(&mut self, path: &Self::Path, frames: &[Packet]);
 
     /// Starts the sends added since the last call.
     fn flush(&mut self);

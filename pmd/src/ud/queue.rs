@@ -174,50 +174,53 @@ impl<D: Device> UdQueue<D> {
             }
             count = count.min(self.setup.sends - self.in_flight.len());
         }
-        for frame in burst.drain(..count) {
-            if let Err(loss) = self.send_one(frame) {
-                self.losses[loss] += 1;
+        if self.setup.fills_checksums {
+            burst[..count].iter_mut().for_each(forget_checksum_status);
+        }
+        // The frames before `sent` have gone to the device. Any that cannot go is taken out.
+        let mut sent = 0;
+        while let Some(frame) = burst[..count].get(sent) {
+            let peer = frame.peer;
+            let joins_run = |frame: &&Packet| frame.peer == peer && self.fault(frame).is_none();
+            let run = burst[sent..count].iter().take_while(joins_run).count();
+            if run > 0
+                && let Some(path) = self.destinations.path(peer)
+            {
+                // SAFETY: there is room. Unless the device copies them, the buffers are from our
+                // pool and stay in `in_flight`, and the path stays in the table or `draining`.
+                unsafe { self.device.send(path, &burst[sent..sent + run]) };
+                sent += run;
+            } else if run == 0 || !self.destinations.seek(peer, &mut self.device) {
+                self.set_aside(burst.remove(sent));
+                count -= 1;
             }
         }
         self.device.flush();
+        if !D::COPIES_SENDS {
+            self.in_flight.extend(burst.drain(..count).map(|frame| frame.buffer));
+        } else {
+            burst.clear();
+        }
     }
 
+    /// Why `frame` cannot be sent anywhere, if it cannot.
     #[inline]
-    fn send_one(&mut self, mut frame: Packet) -> Result<(), Loss> {
+    fn fault(&self, frame: &Packet) -> Option<Loss> {
         // An oversized send can complete with success and go nowhere.
         if frame.len().wrapping_sub(FRAME_HEADER) > self.setup.status.mtu.into() {
-            return Err(Loss::TxBadLength);
+            return Some(Loss::TxBadLength);
         }
-        if !D::COPIES_SENDS && !self.is_ours(&frame) {
-            return Err(Loss::TxError);
-        }
-        if self.setup.fills_checksums {
-            forget_checksum_status(&mut frame);
-        }
-        let path = match self.destinations.path(frame.peer) {
-            Some(path) => path,
-            None => match self.destinations.seek(frame.peer, &mut self.device) {
-                Some(path) => path,
-                None => {
-                    self.destinations.hold(frame);
-                    return Ok(());
-                }
-            },
-        };
-        // SAFETY: `send` left room. Unless the device copies it, the buffer is from our pool and
-        // stays in `in_flight`, and the path stays in the table or `draining`, until it finishes.
-        unsafe { self.device.send(path, &frame) }?;
-        if !D::COPIES_SENDS {
-            self.in_flight.push_back(frame.buffer);
-        }
-        Ok(())
+        let span = self.pool.span();
+        let is_ours = frame.start().addr().get().wrapping_sub(span.addr().get()) < span.len();
+        (!D::COPIES_SENDS && !is_ours).then_some(Loss::TxError)
     }
 
-    /// Whether `buffer` lies in the memory that the device knows.
-    #[inline]
-    fn is_ours(&self, buffer: &Buffer) -> bool {
-        let span = self.pool.span();
-        buffer.start().addr().get().wrapping_sub(span.addr().get()) < span.len()
+    #[cold]
+    fn set_aside(&mut self, frame: Packet) {
+        match self.fault(&frame) {
+            Some(loss) => self.losses[loss] += 1,
+            None => self.destinations.hold(frame),
+        }
     }
 }
 

@@ -89,13 +89,13 @@ impl Receives {
 
     /// Takes the `len`-byte frame out of receive `id`, which has completed, and leaves that ready
     /// to be posted again. Gives `None` if the pool is empty.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, id: u32, len: usize) -> Option<Buffer> {
         let posted = &mut self.posted[id as usize];
         let mut frame = self.pool.take()?;
         let scattered = self.layout == Layout::Scatter;
         if !scattered || len > HEADER_SLOT {
-            mem::swap(&mut frame, &mut posted.buffer);
+            frame = mem::replace(&mut posted.buffer, frame);
             posted.aim(self.layout);
         }
         if scattered {

@@ -211,22 +211,23 @@ unsafe impl Device for VerbsDevice {
     }
 
     #[inline]
-    unsafe fn send(&mut self, path: &Path, frame: &Packet) -> Result<(), Loss> {
-        if self.chained_sends == MAX_BURST {
-            self.flush();
+    unsafe fn send(&mut self, path: &Path, frames: &[Packet]) {
+        for frame in frames {
+            if self.chained_sends == MAX_BURST {
+                self.flush();
+            }
+            let Some(pair) = &self.pair else { return };
+            // SAFETY: the chains are ours alone.
+            let Link(request, entry) =
+                unsafe { &mut (*self.chains.as_ptr()).sends[self.chained_sends] };
+            entry.addr = frame.start().as_ptr().expose_provenance() as u64;
+            entry.length = frame.len() as u32;
+            // An inline frame goes with its request, and saves the adapter a trip to memory.
+            request.send_flags = if entry.length <= pair.max_inline { IBV_SEND_INLINE } else { 0 };
+            request.wr.ud.ah = ptr::with_exposed_provenance_mut(path.handle);
+            request.wr.ud.remote_qpn = path.qpn;
+            self.chained_sends += 1;
         }
-        let pair = self.pair.as_ref().ok_or(Loss::TxLinkDown)?;
-        // SAFETY: the chains are ours alone.
-        let Link(request, entry) =
-            unsafe { &mut (*self.chains.as_ptr()).sends[self.chained_sends] };
-        entry.addr = frame.start().as_ptr().expose_provenance() as u64;
-        entry.length = frame.len() as u32;
-        // An inline frame goes with its request, and saves the adapter a trip to memory.
-        request.send_flags = if entry.length <= pair.max_inline { IBV_SEND_INLINE } else { 0 };
-        request.wr.ud.ah = ptr::with_exposed_provenance_mut(path.handle);
-        request.wr.ud.remote_qpn = path.qpn;
-        self.chained_sends += 1;
-        Ok(())
     }
 
     /// Only the last send of a chain is signalled. Its completion stands for all before it.

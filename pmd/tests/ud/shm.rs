@@ -1,11 +1,20 @@
 //! What is particular to `shm`.
 
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::process::{self, Command};
 use std::sync::Barrier;
 use std::{env, fs, thread};
 
 use pollwire_pmd::{Checksum, Flags, LinkAddress, Loss, OpenOptions, PortSpec};
 use pollwire_rig::{Child, wait_until};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::net::{
+    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
+    SocketType,
+};
 use rustix::process::Signal;
 
 use crate::host::{Host, frame, is_readable, udp_frames};
@@ -219,6 +228,69 @@ fn a_killed_peer_becomes_unreachable_and_leaves_nothing() {
     let pool = survivor.pool.clone();
     drop(survivor);
     assert_eq!((files().len(), pool.available()), (0, pool.capacity()));
+}
+
+/// Joins the fabric by hand as a peer whose memory is `memory`.
+fn greet(greeting: &[u8], memory: &fs::File) -> OwnedFd {
+    let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
+    net::connect(&socket, &SocketAddrUnix::new(files()[0].path()).unwrap()).unwrap();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, rights) = (SendAncillaryBuffer::new(&mut space), [memory.as_fd()]);
+    control.push(SendAncillaryMessage::ScmRights(&rights));
+    net::sendmsg(&socket, &[IoSlice::new(greeting)], &mut control, SendFlags::empty()).unwrap();
+    socket
+}
+
+const GREETING: &[u8] = b"pollwire\0\x01\0\x07\0\0\0\x02";
+
+fn memory(len: u64, seals: SealFlags) -> fs::File {
+    let file = fs::File::from(memfd_create("peer", MemfdFlags::ALLOW_SEALING).unwrap());
+    file.set_len(len).unwrap();
+    fcntl_add_seals(&file, seals).unwrap();
+    file
+}
+
+#[test]
+fn a_peer_whose_memory_could_fault_is_refused() {
+    let mut host = Host::open(&fabric());
+    for (greeting, len, seals, peers) in [
+        (GREETING, 4 << 20, SealFlags::empty(), 0),
+        (GREETING, 4096, SealFlags::SHRINK, 0),
+        (&GREETING[1..], 4 << 20, SealFlags::SHRINK, 0),
+        (GREETING, 4 << 20, SealFlags::SHRINK, 1),
+    ] {
+        let _socket = greet(greeting, &memory(len, seals));
+        host.frames();
+        assert!(host.port.describe().ends_with(&format!("other ports: {peers}")));
+    }
+}
+
+#[test]
+fn a_peer_that_scribbles_on_its_rings_harms_nobody_else() {
+    let mut host = Host::open(&fabric());
+    let memory = memory(4 << 20, SealFlags::SHRINK);
+    let _socket = greet(GREETING, &memory);
+    let mut honest = Host::open(&fabric());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut delivered = 0;
+    for lap in 0..8 {
+        // The ring starts with three fields of 16 words, and goes on with 1024 slots of 16.
+        let mut words: Vec<_> = (0..300_000).map(|_| random.u64(..)).collect();
+        words[0] = 0xffff_0000_0b1b;
+        for slot in 0..1024 {
+            let len = [random.u64(..1 << 16), random.u64(..4200), random.u64(..130)][slot % 3];
+            let number = (lap * 1024 + slot + 1) as u64;
+            words[(3 + slot) * 16] = random.u64(..) << 48 | len << 32 | number;
+        }
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        memory.write_all_at(&bytes, 0).unwrap();
+        let frames = host.frames();
+        assert!(frames.iter().all(|frame| (4..=4096).contains(&frame.len())));
+        delivered += frames.len();
+        host.send(host.broadcast(), &frame(4096, lap));
+        assert_eq!(honest.frames(), [frame(4096, lap)]);
+    }
+    assert!(delivered > 1000 && host.lost(Loss::RxMalformed) > 1000);
 }
 
 #[test]

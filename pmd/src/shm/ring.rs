@@ -28,8 +28,11 @@ const BULK: u32 = 1 << 20;
 const LINE: usize = 64;
 /// Bulk frames start as far into a cache line as they do in a pool buffer, so copies are aligned.
 const SKEW: usize = 12;
-/// How many slots ahead a writer starts to take cache lines back from the reader.
-const CLAIM_AHEAD: u32 = 32;
+/// How far ahead a writer starts to take cache lines back from the reader.
+const CLAIM_SLOTS: u32 = 32;
+const CLAIM_BYTES: u32 = 8192;
+/// A longer copy overwrites whole lines without fetching them, so claiming them only slows it.
+const LONGEST_CLAIMED: usize = 2048;
 /// The reader reports its progress each time it has freed this share of the slots or the bulk.
 const REPORT_EVERY: u32 = 16;
 
@@ -76,6 +79,20 @@ impl Ring {
         let position = Position { frames: position.frames.wrapping_add(ahead), ..position };
         let first = ptr::from_ref(self.slot(position)).cast::<u8>();
         [first, first.wrapping_add(LINE)]
+    }
+
+    /// Starts taking back from the reader the lines that later frames like this one will fill.
+    #[inline(always)]
+    fn claim_ahead(&self, position: Position, label: Label) {
+        let [label_line, frame_line] = self.lines(position, CLAIM_SLOTS);
+        prefetch_write(label_line);
+        if label.fills_slot() {
+            prefetch_write(frame_line);
+        } else if !label.is_inline() && label.len() <= LONGEST_CLAIMED {
+            let bytes = position.bytes.wrapping_add(CLAIM_BYTES);
+            let frame = self.frame(Position { bytes, ..position }, label);
+            (0..label.len()).step_by(LINE).for_each(|at| prefetch_write(frame.wrapping_add(at)));
+        }
     }
 
     /// Where the frame that `label` describes lies. Its GRH is just before it.
@@ -217,11 +234,7 @@ impl Writer {
             // A lone frame claims nothing: its reader would have to fetch the line back to see
             // that the slot is empty.
             if frames.len() > 1 {
-                let [label_line, frame_line] = ring.lines(next, CLAIM_AHEAD);
-                prefetch_write(label_line);
-                if label.fills_slot() {
-                    prefetch_write(frame_line);
-                }
+                ring.claim_ahead(next, label);
             }
             assert!(frame.len() <= Receive::ROOM);
             let place = ring.frame(next, label);

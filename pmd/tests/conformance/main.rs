@@ -3,6 +3,7 @@
 
 mod contract;
 mod end;
+mod fabrics;
 mod frames;
 mod link;
 mod pcap;
@@ -20,7 +21,7 @@ use crate::link::Medium;
 static ALLOCATOR: pollwire_rig::CountingAllocator = pollwire_rig::CountingAllocator;
 
 const NAMESPACES: &[Need] = &[Need::Root, Need::Program("ip"), Need::Program("ethtool")];
-const IN_GUEST: &str = "POLLWIRE_IN_GUEST";
+const IN_GUEST: &str = "RXE_GUEST";
 
 /// Makes a test of each case on one medium.
 macro_rules! cases {
@@ -76,6 +77,7 @@ fn main() {
     let mut tests: Vec<Test<'_>> = Vec::new();
     if env::var_os(IN_GUEST).is_some() {
         tests.extend(live_port!(verbs, &[][..]));
+        tests.extend(fabrics::GUEST_TESTS);
     } else {
         let guest = &[Need::Program("qemu-system-x86_64")];
         tests.push(("verbs::conforms_in_the_guest", guest, verbs_conforms_in_the_guest));
@@ -89,14 +91,14 @@ fn main() {
     tests.extend(live_port!(xdp_multi_buffer, NAMESPACES));
     tests.extend(any_port!(pcap_ethernet, &[][..]));
     tests.extend(any_port!(pcap_ipoib, &[][..]));
-    tests.extend([pcap::TESTS, tap::TESTS, xdp::TESTS].concat());
+    tests.extend([fabrics::TESTS, pcap::TESTS, tap::TESTS, xdp::TESTS].concat());
     pollwire_rig::run(&tests)
 }
 
 fn verbs_conforms_in_the_guest() {
     let mut guest = Command::new(workspace().join("scripts/rxe-vm"));
-    guest.args(["env", &format!("{IN_GUEST}=1")]).arg(env::current_exe().unwrap()).arg("verbs::");
+    guest.arg(env::current_exe().unwrap()).arg("verbs::");
     let report = output(&mut guest);
-    let expected = format!("{} passed", live_port!(verbs, ()).count());
+    let expected = format!("{} passed", live_port!(verbs, ()).count() + fabrics::GUEST_TESTS.len());
     assert!(report.contains(&expected), "{report}");
 }

@@ -4,9 +4,8 @@ use alloc::vec::Vec;
 use core::net::Ipv6Addr;
 
 use super::mad::{GlobalRoute, Peer, Route};
+use crate::ud::FULL_MEMBER;
 
-/// The bit of a P_Key that marks a full member. The other 15 name the partition.
-pub(super) const FULL_MEMBER: u16 = 0x8000;
 /// The partition that the SA is in.
 const DEFAULT_PKEY: u16 = 0xffff;
 /// The GUID by which a virtual port knows the SA.
@@ -83,7 +82,7 @@ impl PortState {
     pub fn administrator(&self) -> Result<Peer, NotReady> {
         match self.phase {
             Phase::Down => return Err(NotReady::NoLink),
-            Phase::Active if self.lid != 0 && self.sm_lid != 0 => {}
+            Phase::Active if self.lid != 0 && self.sm_lid != 0 && !self.gid.is_unspecified() => {}
             _ => return Err(NotReady::NoManager),
         }
         let gid = Ipv6Addr::from_bits(self.gid.to_bits() >> 64 << 64 | SA_GUID);

@@ -20,7 +20,6 @@ pub use receives::Layout;
 pub(crate) const FRAME_HEADER: usize = crate::LinkKind::Ipoib.header_len();
 
 /// The bit of a P_Key that marks a full member of its partition.
-#[cfg(feature = "std")]
 pub(crate) const FULL_MEMBER: u16 = 0x8000;
 
 /// The Q_Key that OpenSM gives IPoIB groups.

@@ -170,6 +170,19 @@ impl Adapter {
         Ok(table.iter().filter_map(gid).collect())
     }
 
+    /// The port's P_Key table, which has `len` places.
+    pub(super) fn pkeys(&self, len: u16) -> Result<Vec<u16>, OpenError> {
+        let read = |index: u16| {
+            let mut pkey = 0;
+            // SAFETY: the context is open.
+            check("ibv_query_pkey", unsafe {
+                self.verbs.ibv_query_pkey(self.context.as_ptr(), self.port, index.into(), &mut pkey)
+            })?;
+            Ok(u16::from_be(pkey))
+        };
+        (0..len).map(read).collect()
+    }
+
     /// The next event that is not about another port. A device that has gone reports itself dead.
     pub(super) fn next_event(&self) -> Option<ibv_event_type> {
         loop {

@@ -9,6 +9,7 @@ use pollwire_rdma_core_sys::verbs::{IBV_LINK_LAYER_ETHERNET, ibv_ah_attr, ibv_ev
 
 use super::Spec;
 use super::adapter::Adapter;
+use super::infiniband::InfiniBand;
 use super::roce::Roce;
 use crate::OpenError;
 
@@ -77,6 +78,6 @@ pub(super) fn open(
 ) -> Result<Box<dyn Fabric>, OpenError> {
     match adapter.query_port()?.link_layer.into() {
         IBV_LINK_LAYER_ETHERNET => Ok(Box::new(Roce::open(adapter, spec, mtu)?)),
-        _ => Err(OpenError::new("the port is on InfiniBand", "name a RoCE port")),
+        _ => Ok(Box::new(InfiniBand::open(adapter, spec, mtu)?)),
     }
 }

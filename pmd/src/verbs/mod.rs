@@ -9,6 +9,7 @@ mod adapter;
 mod device;
 mod fabric;
 mod hardware;
+mod infiniband;
 mod lane;
 mod mail;
 #[allow(unsafe_code)]

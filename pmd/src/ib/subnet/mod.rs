@@ -15,7 +15,7 @@ pub use self::link::{Link, Obstacle};
 use self::target::Target;
 use super::agent::Agent;
 use super::mad::{Peer, Route};
-use super::port_state::{NotReady, PortState};
+use super::port_state::PortState;
 use super::sa::{Answer, Client, Group, JoinState, Path, SaError, mtu_bytes};
 use crate::{Duration, Instant, IpoibAddress, LinkKind};
 
@@ -83,7 +83,7 @@ impl Subnet {
             pkey,
             broadcast,
             footing: None,
-            link: Err(Obstacle::Port(NotReady::NoLink)),
+            link: Err(Obstacle::Joining),
             group: None,
             join_at: None,
             targets: [(broadcast, listener)].into(),
@@ -129,6 +129,11 @@ impl Subnet {
         let new = Footing { port, administrator, pkey_index };
         let moved = old.as_ref().is_none_or(|old| old.identity() != new.identity());
         self.footing = Some(new);
+        // At our own start nobody else is joining in step, so there is no call to pause.
+        if old.is_none() && self.link == Err(Obstacle::Joining) {
+            self.join_at = Some(now);
+            return;
+        }
         if moved {
             self.go_down(Obstacle::Joining);
         }

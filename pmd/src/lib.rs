@@ -41,6 +41,8 @@ mod wakeup;
 mod xdp;
 
 pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+#[cfg(feature = "std")]
+pub use os::SocketFile;
 pub use packet::{Burst, Checksum, Destination, Flags, Packet};
 #[cfg(feature = "std")]
 pub use port::{OpenError, OpenOptions, Opened, Port, QueueSeed};

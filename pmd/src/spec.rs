@@ -11,6 +11,16 @@ pub(crate) trait Driver: Debug + Send + Sync {
     /// The framing, or `None` if only opening tells.
     fn link(&self) -> Option<LinkKind>;
 
+    /// An MTU that the port cannot exceed, whatever the device.
+    fn most_mtu(&self) -> u16 {
+        crate::frame::MAX_MTU
+    }
+
+    /// Names whatever the port takes for itself alone.
+    fn claim(&self) -> Option<String> {
+        None
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError>;
 }
 
@@ -49,6 +59,16 @@ impl PortSpec {
     /// The framing, or `None` if only opening tells, as with a capture.
     pub fn link(&self) -> Option<LinkKind> {
         self.driver.link()
+    }
+
+    /// An IP MTU that the port cannot exceed. The device may allow less.
+    pub fn most_mtu(&self) -> u16 {
+        self.driver.most_mtu()
+    }
+
+    /// Whether the two need the same device to themselves, and so cannot be open together.
+    pub fn excludes(&self, other: &Self) -> bool {
+        self.driver.claim().is_some_and(|claim| Some(claim) == other.driver.claim())
     }
 
     /// Opens the port. Its link may come up later.

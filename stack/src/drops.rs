@@ -5,8 +5,9 @@ use core::net::IpAddr;
 use enum_map::{Enum, EnumMap};
 use smoltcp::time::Instant;
 
-/// The reason for a drop. Its name in snake case is what counters and metrics show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, strum::IntoStaticStr)]
+/// The reason for a drop. Its name in snake case is what counters and metrics show,
+/// and its comment is what an operator is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, strum::EnumMessage, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Discard {
     /// A length, version or field made no sense.

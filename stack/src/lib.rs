@@ -22,7 +22,7 @@ pub use counters::{Counters, PortCounters};
 pub use drops::{Discard, Discards, LastDiscard};
 pub use ipnet::IpNet;
 pub use limits::{Limits, MAX_CORES, MAX_PORTS};
-pub use net::{Misfit, NeighborEntry};
+pub use net::{Conflict, Direction, Misfit, Monitor, NeighborEntry};
 pub use smoltcp::time::{Duration, Instant};
 pub use socket::{Event, StreamIo, TcpListener, TcpStream, UdpSocket};
 pub use stack::{Seat, Stack};

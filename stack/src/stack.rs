@@ -10,10 +10,10 @@ use pollwire_pmd::{Queue, Status};
 use smoltcp::time::Instant;
 
 use crate::net::{Mailbox, Network};
-use crate::plan::{Plan, PortId};
+use crate::plan::{Hop, Plan, PortId};
 use crate::transport::{Shared, Transport};
 use crate::{
-    Counters, LastDiscard, Limits, MAX_CORES, Misfit, NeighborEntry, PortCounters, SocketMemory,
+    Conflict, Monitor, Counters, LastDiscard, Limits, MAX_CORES, Misfit, NeighborEntry, PortCounters, SocketMemory,
 };
 
 /// One core's place among the cores that share their ports. Send it there to make a [`Stack`].
@@ -170,9 +170,31 @@ impl Stack {
         self.net.port_report(port)
     }
 
-    /// This core's copy of the neighbors, from the `first`. The order holds until one is removed.
-    pub fn neighbors(&self, first: usize) -> impl Iterator<Item = NeighborEntry> {
+    /// This core's copy of the neighbors, from the `first`. When one is removed, the last takes
+    /// its place.
+    pub fn neighbors(&self, first: usize) -> impl ExactSizeIterator<Item = NeighborEntry> {
         self.net.neighbor_entries(first)
+    }
+
+    /// What this core knows of one neighbor.
+    pub fn neighbor(&self, hop: Hop) -> Option<NeighborEntry> {
+        self.net.neighbor_entry(hop)
+    }
+
+    /// The latest claim to one of our addresses. Only the first core knows.
+    pub fn last_conflict(&self) -> Option<Conflict> {
+        self.net.last_conflict()
+    }
+
+    /// Shows `monitor` this core's frames on `port`. It is dropped when that queue is, or at once
+    /// if there is none.
+    pub fn add_monitor(&mut self, port: PortId, key: u64, monitor: Monitor) {
+        self.net.add_monitor(port, key, monitor);
+    }
+
+    /// Drops the monitors that were added under `key`.
+    pub fn remove_monitors(&mut self, key: u64) {
+        self.net.remove_monitors(key);
     }
 
     /// The latest packet to or from `address` that this core dropped, if it is still remembered.

@@ -85,6 +85,10 @@ impl Driver for Memif {
         Some(LinkKind::Ethernet)
     }
 
+    fn claim(&self) -> Option<String> {
+        Some(format!("{:?} at {}", self.role, self.endpoint))
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
         let mtu = options.mtu.unwrap_or(DEFAULT_MTU);
         frame::check_buffers_hold(options.mtu)?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -16,7 +16,7 @@ use super::endpoint::{Endpoint, out_of_descriptors};
 use super::message::{Init, Message};
 use super::session::{PATIENCE, say_goodbye};
 use crate::os::{Channel, Listener, Poller};
-use crate::{OpenError, Wakeup};
+use crate::{OpenError, SocketFile, Wakeup};
 
 /// Callers that have yet to name an id. One more displaces the oldest.
 const MOST_CALLERS: usize = 64;
@@ -125,7 +125,7 @@ impl Switchboard {
     fn open(endpoint: &Endpoint, identity: &Path) -> Result<Self, OpenError> {
         let listener = listen(endpoint)?;
         let file =
-            endpoint.path().map(|_| SocketFile { path: identity.into(), inode: inode(identity) });
+            endpoint.path().map(|_| SocketFile::new(identity));
         let activity = Poller::new().map_err(out_of_descriptors)?;
         activity.add(&listener).map_err(out_of_descriptors)?;
         Ok(Self {
@@ -173,7 +173,7 @@ impl Switchboard {
                         io::Error::other(format!("no port has id {}", init.id)),
                     ),
                 },
-                // Another server was finding out whether this socket is stale.
+                // The caller hung up without a word.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {}
                 Err(error) => self.turn_away(&channel, error),
             }
@@ -190,46 +190,15 @@ impl Switchboard {
 
 /// Binds the socket, in place of a file that a dead server left behind.
 fn listen(endpoint: &Endpoint) -> Result<Listener, OpenError> {
-    let mut bound = Listener::bind(&endpoint.address);
-    if let Some(path) = endpoint.path()
-        && bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
-    {
-        if !path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
-            return Err(OpenError::new(
-                "a file that is not a socket is in the way",
-                "choose another path",
-            ));
-        }
-        if Channel::connect(&endpoint.address)
-            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-        {
-            bound = fs::remove_file(path).and_then(|()| Listener::bind(&endpoint.address));
-        }
-    }
+    let way = endpoint.path().map_or(Ok(()), SocketFile::make_way);
+    let bound = way.and_then(|()| Listener::bind(&endpoint.address));
     bound.map_err(|error| {
         let fix = match error.kind() {
             ErrorKind::AddrInUse => "stop the server that has it, or add role=client to join it",
+            ErrorKind::AlreadyExists => "choose another path",
             ErrorKind::NotFound => "create the socket's folder",
             _ => "choose a path that this user may write, or an abstract @name",
         };
         OpenError::new(format!("cannot listen: {error}"), fix)
     })
-}
-
-/// Removes a socket's file when dropped, unless another has taken its place.
-struct SocketFile {
-    path: PathBuf,
-    inode: Option<u64>,
-}
-
-fn inode(path: &Path) -> Option<u64> {
-    path.symlink_metadata().ok().map(|file| file.ino())
-}
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if inode(&self.path) == self.inode {
-            let _ = fs::remove_file(&self.path);
-        }
-    }
 }

@@ -4,8 +4,10 @@ mod interface;
 mod memory;
 mod poller;
 mod socket;
+mod socket_file;
 
 pub(crate) use interface::{Interface, Request};
 pub(crate) use memory::{Mapping, SharedMemory, prefetch, prefetch_write, sealed_file};
 pub(crate) use poller::Poller;
 pub(crate) use socket::{Channel, Listener};
+pub use socket_file::SocketFile;

@@ -102,6 +102,14 @@ impl Driver for Pcap {
         None
     }
 
+    fn most_mtu(&self) -> u16 {
+        self.mtu.unwrap_or(MAX_MTU)
+    }
+
+    fn claim(&self) -> Option<String> {
+        self.output.as_ref().map(|file| format!("file {}", file.display()))
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
         let status = self.status(options)?;
         let link = status.address.kind();

@@ -61,8 +61,12 @@ impl Driver for Shm {
         Some(LinkKind::Ipoib)
     }
 
+    fn most_mtu(&self) -> u16 {
+        self.mtu.unwrap_or(DEFAULT_MTU)
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
-        let mtu = self.mtu.unwrap_or(DEFAULT_MTU);
+        let mtu = self.most_mtu();
         if let Some(wanted) = options.mtu.filter(|&wanted| wanted > mtu) {
             return Err(OpenError::new(
                 format!("its MTU is {mtu}, not {wanted}"),

@@ -82,6 +82,10 @@ impl Driver for Tap {
         Some(LinkKind::Ethernet)
     }
 
+    fn claim(&self) -> Option<String> {
+        Some(format!("interface {}", self.name))
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
         frame::check_buffers_hold(options.mtu)?;
         let existing = Interface::find(&self.name).ok();

@@ -53,6 +53,10 @@ impl Driver for Spec {
         Some(LinkKind::Ipoib)
     }
 
+    fn most_mtu(&self) -> u16 {
+        4096 - LinkKind::Ipoib.header_len() as u16
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
         VerbsPort::open(self, options)
     }

@@ -102,6 +102,10 @@ impl Driver for Xdp {
         Some(LinkKind::Ethernet)
     }
 
+    fn claim(&self) -> Option<String> {
+        Some(format!("interface {}", self.name))
+    }
+
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {
         let target = Target::find(&self.name)?;
         self.check(&target, options)?;

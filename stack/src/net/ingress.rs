@@ -10,7 +10,7 @@ use pollwire_pmd::{Checksum, MAX_BURST, Packet};
 use super::link::{self, Link};
 use super::tally::Origin;
 use super::way::{Next, Way};
-use super::{Cast, Network, Upper};
+use super::{Cast, Direction, Network, Upper};
 use crate::Discard;
 use crate::plan::{InterfaceId, PortId, is_host_address};
 
@@ -76,6 +76,9 @@ impl Network {
         let mut frames = mem::take(&mut self.arrivals);
         let Some(attachment) = self.ports.get_mut(port) else { return };
         let ours = attachment.status.address;
+        if attachment.monitors.are_on() {
+            attachment.monitors.show(Direction::In, &attachment.status, &frames);
+        }
         attachment.counters.rx_packets += frames.len() as u64;
         attachment.counters.rx_bytes += frames.iter().map(|frame| frame.len() as u64).sum::<u64>();
         self.tally.counters.received += frames.len() as u64;

@@ -14,6 +14,7 @@ mod ingress;
 mod link;
 mod local;
 mod mail;
+mod monitor;
 mod neighbor;
 mod options;
 mod ports;
@@ -37,7 +38,8 @@ use pollwire_pmd::{Burst, MAX_BURST, Packet};
 use smoltcp::time::Instant;
 
 pub(crate) use mail::Mailbox;
-pub use neighbor::NeighborEntry;
+pub use monitor::{Direction, Monitor};
+pub use neighbor::{Conflict, NeighborEntry};
 pub use reconfigure::Misfit;
 pub(crate) use send::{Envelope, SendError};
 pub(crate) use upper::{Cast, Datagram, Notice, NoticeKind, Upper};

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use pollwire_pmd::{Burst, Destination, LinkAddress, MAX_BURST, Packet, Queue, Status};
 
 use super::link::{self, Adjacency};
+use super::monitor::{Direction, Monitors};
 use crate::plan::PortId;
 use crate::{Limits, MAX_PORTS, PortCounters};
 
@@ -15,6 +16,7 @@ pub(super) struct Attachment {
     pub(super) status: Status,
     pub(super) outgoing: Burst,
     pub(super) counters: PortCounters,
+    pub(super) monitors: Monitors,
     /// On the first core: the address of each core's queue, once that core has told it.
     pub(super) siblings: Vec<Option<LinkAddress>>,
     /// On the first core: the groups that the queue has been asked to receive.
@@ -35,6 +37,7 @@ impl Attachment {
             status,
             outgoing: Burst::with_capacity(limits.send_queue),
             counters: PortCounters::default(),
+            monitors: Monitors::default(),
             siblings: alloc::vec![None; cores],
             // Room for the groups of IPv6 itself as well.
             joined: Vec::with_capacity(limits.groups * cores + 8),
@@ -63,7 +66,11 @@ impl Attachment {
     pub(super) fn transmit(&mut self) -> usize {
         let Some(queue) = &mut self.queue else { return 0 };
         let offered = self.outgoing.len();
+        if self.monitors.are_on() {
+            self.monitors.show(Direction::Out, &self.status, &self.outgoing);
+        }
         queue.transmit(&mut self.outgoing);
+        self.monitors.shown = self.outgoing.len();
         let taken = offered - self.outgoing.len();
         self.counters.tx_packets += taken as u64;
         taken

@@ -60,7 +60,7 @@ pub fn pin(core: usize) -> Result<(), CoreError> {
 }
 
 /// Keeps the calling thread off `poll_cores`, if it has any other core to run on.
-pub(super) fn avoid(poll_cores: &[usize]) {
+pub fn avoid(poll_cores: &[usize]) {
     let mut others = CpuSet::new();
     for core in available_cores().into_iter().filter(|core| !poll_cores.contains(core)) {
         others.set(core);

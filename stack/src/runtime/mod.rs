@@ -25,7 +25,7 @@ use crossbeam_channel::Receiver;
 use pollwire_hugepages::{Backing, Pool};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-pub use affinity::{CoreError, available_cores, check_cores, pin};
+pub use affinity::{CoreError, available_cores, avoid, check_cores, pin};
 pub use config::{Config, Idle, PortConfig};
 pub use control::Control;
 pub use error::RuntimeError;

@@ -14,6 +14,7 @@ mod wire;
 use foldhash::fast::FixedState;
 use smoltcp::time::Instant;
 
+pub use resolve::Conflict;
 pub use table::NeighborEntry;
 pub(super) use wire::Sighting;
 
@@ -28,6 +29,7 @@ pub(super) struct Neighbors {
     waiting: waiting::Waiting,
     probes: probes::Probes,
     announcer: announce::Announcer,
+    conflict: Option<Conflict>,
 }
 
 impl Neighbors {
@@ -38,6 +40,7 @@ impl Neighbors {
             waiting: waiting::Waiting::new(limits.waiting, hasher),
             probes: probes::Probes::new(limits.probes, hasher),
             announcer: announce::Announcer::default(),
+            conflict: None,
         }
     }
 

@@ -3,6 +3,7 @@
 use core::net::IpAddr;
 
 use pollwire_pmd::{Destination, Flags, LinkAddress, Packet};
+use smoltcp::time::Instant;
 
 use super::table::REACHABLE;
 use super::wire::{Message, Purpose, Sighting};
@@ -17,7 +18,24 @@ use crate::plan::{Hop, InterfaceId, is_host_address};
 /// A known neighbor is asked this often at its own address before the whole link is.
 const UNICAST_ATTEMPTS: u8 = 2;
 
+/// Another station's claim to one of our addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    /// When it was heard.
+    pub at: Instant,
+    /// Where.
+    pub interface: InterfaceId,
+    /// Our address.
+    pub address: IpAddr,
+    /// The station, if it said who it is.
+    pub link: Option<LinkAddress>,
+}
+
 impl Network {
+    pub(crate) fn last_conflict(&self) -> Option<Conflict> {
+        self.neighbors.conflict
+    }
+
     #[inline(never)]
     pub(in crate::net) fn receive_arp(&mut self, packet: Packet, link: Link) {
         let kind = self.ports.get(link.id.port).map(|port| port.status.address.kind());
@@ -58,7 +76,12 @@ impl Network {
             let echo = port.is_some_and(|port| {
                 link == Some(port.status.address) || port.siblings.contains(&link)
             });
-            return Err(if echo { Discard::NotForUs } else { Discard::AddressConflict });
+            if echo {
+                return Err(Discard::NotForUs);
+            }
+            self.neighbors.conflict =
+                Some(Conflict { at: self.now, interface: id, address: sender, link });
+            return Err(Discard::AddressConflict);
         }
         // Questions for others teach us nothing, so a peer's broadcasts cannot move us to another
         // of its queue pairs.

@@ -143,8 +143,11 @@ impl Network {
         }
     }
 
-    pub(crate) fn neighbor_entries(&self, first: usize) -> impl Iterator<Item = NeighborEntry> {
-        let entries = self.neighbors.table.get_range(first..).into_iter().flatten();
+    pub(crate) fn neighbor_entries(
+        &self,
+        first: usize,
+    ) -> impl ExactSizeIterator<Item = NeighborEntry> {
+        let entries = self.neighbors.table.get_range(first..).unwrap_or_default().iter();
         entries.map(|(hop, neighbor)| NeighborEntry {
             interface: hop.interface,
             address: hop.address,
@@ -152,5 +155,9 @@ impl Network {
             age: neighbor.confirmed.map(|confirmed| self.now - confirmed),
             probing: neighbor.asked.is_some(),
         })
+    }
+
+    pub(crate) fn neighbor_entry(&self, hop: Hop) -> Option<NeighborEntry> {
+        self.neighbor_entries(self.neighbors.table.get_index_of(&hop)?).next()
     }
 }

@@ -13,7 +13,8 @@ use crate::net::{Mailbox, Network};
 use crate::plan::{Hop, Plan, PortId};
 use crate::transport::{Shared, Transport};
 use crate::{
-    Conflict, Monitor, Counters, LastDiscard, Limits, MAX_CORES, Misfit, NeighborEntry, PortCounters, SocketMemory,
+    Conflict, Counters, LastDiscard, Limits, MAX_CORES, Misfit, Monitor, NeighborEntry,
+    PortCounters, SocketMemory,
 };
 
 /// One core's place among the cores that share their ports. Send it there to make a [`Stack`].

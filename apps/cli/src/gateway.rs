@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pollwire_gateway::{Config, Error, Gateway};
-use pollwire_stack::runtime::Idle;
+use pollwire_stack::runtime::{Idle, avoid};
 
 use crate::failure::Failure;
 use crate::signals;
@@ -24,6 +24,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
+    let hangups = signals::Hangups::catch()?;
     let config = Config::load(&arguments.file).map_err(Failure::usage)?;
     if arguments.check {
         let (file, network) = (arguments.file.display(), &config.topology);
@@ -38,6 +39,12 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
     let gateway = Gateway::start(config, arguments.idle).map_err(failure)?;
     let stopper = gateway.handle().control().stopper();
     signals::on_stop(move || stopper.stop())?;
+    let handle = gateway.handle().clone();
+    hangups.serve(move |hangups| {
+        avoid(handle.control().cores());
+        // A reload logs its own outcome.
+        hangups.for_each(|_| drop(handle.reload()));
+    })?;
     eprintln!("ready: {}", gateway.summary());
     gateway.join();
     Ok(())

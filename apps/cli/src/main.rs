@@ -1,10 +1,12 @@
 //! The `pollwire` command. Each subcommand is a module with its `Arguments` and a `run`.
 
 mod bench;
+mod ctl;
 mod failure;
 mod gateway;
 mod sa;
 mod signals;
+mod table;
 
 use std::io;
 use std::process::ExitCode;
@@ -31,6 +33,7 @@ enum Command {
     Bench(bench::Arguments),
     Sa(sa::Arguments),
     Gateway(gateway::Arguments),
+    Ctl(ctl::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(arguments),
         Command::Sa(arguments) => sa::run(arguments),
         Command::Gateway(arguments) => gateway::run(arguments),
+        Command::Ctl(arguments) => ctl::run(arguments),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

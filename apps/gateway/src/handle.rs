@@ -2,9 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use pollwire_stack::plan::Plan;
 use pollwire_stack::runtime::Control;
 
+use crate::reload::Transition;
 use crate::sources::Sources;
+use crate::view::{Reloads, Snapshot};
 use crate::{Config, Error, dhcp, kernel};
 
 /// Inspects, changes and stops a gateway, from any thread but a poll core's.
@@ -13,21 +16,30 @@ pub struct Handle(Arc<Shared>);
 
 struct Shared {
     control: Control,
-    /// What the running plan was composed from.
-    sources: Mutex<Sources>,
-    /// Held for the length of a change, which readers of `sources` need not wait for.
+    running: Mutex<Snapshot>,
+    /// Held for the length of a change, which readers of `running` need not wait for.
     changing: Mutex<()>,
     relay: Arc<dhcp::Relay>,
+    reloads: Mutex<Reloads>,
+    /// Each running capture holds a reference.
+    captures: Arc<()>,
 }
 
 impl Handle {
-    pub(crate) fn new(control: Control, sources: Sources, relay: Arc<dhcp::Relay>) -> Self {
+    pub(crate) fn new(
+        control: Control,
+        sources: Sources,
+        plan: Arc<Plan>,
+        relay: Arc<dhcp::Relay>,
+    ) -> Self {
         relay.configure(&sources.config.dhcp_servers);
         Self(Arc::new(Shared {
             control,
-            sources: sources.into(),
+            running: Snapshot { sources, plan }.into(),
             changing: Mutex::default(),
             relay,
+            reloads: Mutex::default(),
+            captures: Arc::default(),
         }))
     }
 
@@ -55,17 +67,42 @@ impl Handle {
         self.0.relay.outcomes()
     }
 
-    pub(crate) fn sources(&self) -> Sources {
-        lock(&self.0.sources).clone()
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        lock(&self.0.running).clone()
     }
 
-    fn change(&self, edit: impl FnOnce(&mut Sources) -> Result<(), Error>) -> Result<(), Error> {
+    pub(crate) fn sources(&self) -> Sources {
+        self.snapshot().sources
+    }
+
+    pub(crate) fn reloads(&self) -> MutexGuard<'_, Reloads> {
+        lock(&self.0.reloads)
+    }
+
+    pub(crate) fn capture_slots(&self) -> &Arc<()> {
+        &self.0.captures
+    }
+
+    /// Edits the sources, and runs the plan that they then make.
+    pub(crate) fn change(
+        &self,
+        edit: impl FnOnce(&mut Sources) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let _alone = lock(&self.0.changing);
-        let mut next = self.sources();
-        edit(&mut next)?;
-        self.control().apply(next.compose()?.into())?;
-        self.0.relay.configure(&next.config.dhcp_servers);
-        *lock(&self.0.sources) = next;
+        // Kept to the end, so that the old plan is freed here, outside the readers' lock.
+        let before = self.snapshot();
+        let mut sources = before.sources.clone();
+        edit(&mut sources)?;
+        let plan = Arc::new(sources.compose()?);
+        let reread = !Arc::ptr_eq(&sources.config, &before.sources.config);
+        let ports =
+            reread.then(|| Transition::begin(self.control(), &sources.config)).transpose()?;
+        self.control().apply(plan.clone())?;
+        self.0.relay.configure(&sources.config.dhcp_servers);
+        *lock(&self.0.running) = Snapshot { sources, plan };
+        if let Some(ports) = ports {
+            ports.finish();
+        }
         Ok(())
     }
 }

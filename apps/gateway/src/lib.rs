@@ -7,13 +7,21 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod addresses;
+pub mod capture;
 mod config;
+pub mod ctl;
 mod dhcp;
 mod error;
 mod gateway;
 mod handle;
+mod journal;
 mod kernel;
+mod metrics;
+mod reload;
+mod server;
 mod sources;
+pub mod view;
 
 pub use config::{Config, ConfigError, MAX_FILE_BYTES, Startup};
 pub use error::Error;

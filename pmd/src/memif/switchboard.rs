@@ -54,7 +54,7 @@ impl Extension {
         }
         if let (Some(file), Some(_)) = (&board.file, endpoint.guest) {
             // A mode cannot name one user, so the check of credentials alone keeps others out.
-            let _ = fs::set_permissions(&file.path, Permissions::from_mode(0o666));
+            let _ = fs::set_permissions(file.path(), Permissions::from_mode(0o666));
         }
         let desk =
             Desk { endpoint: endpoint.clone(), rings, arrival: None, bell: Arc::clone(&bell) };
@@ -124,8 +124,7 @@ struct Switchboard {
 impl Switchboard {
     fn open(endpoint: &Endpoint, identity: &Path) -> Result<Self, OpenError> {
         let listener = listen(endpoint)?;
-        let file =
-            endpoint.path().map(|_| SocketFile::new(identity));
+        let file = endpoint.path().map(|_| SocketFile::new(identity));
         let activity = Poller::new().map_err(out_of_descriptors)?;
         activity.add(&listener).map_err(out_of_descriptors)?;
         Ok(Self {

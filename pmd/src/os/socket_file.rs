@@ -34,6 +34,10 @@ impl SocketFile {
     pub fn new(path: &Path) -> Self {
         Self { path: path.into(), inode: inode(path) }
     }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
 }
 
 fn inode(path: &Path) -> Option<u64> {

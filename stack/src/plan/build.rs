@@ -16,7 +16,7 @@ use super::{
 /// Every IPv4 host takes this much in one piece (RFC 791).
 pub(crate) const IPV4_MIN_MTU: u16 = 576;
 /// RFC 8200 §5.
-pub(crate) const IPV6_MIN_MTU: u16 = 1280;
+pub const IPV6_MIN_MTU: u16 = 1280;
 
 impl Plan {
     /// Checks `topology`, and stops at its first fault. This takes time: keep it off poll cores.

@@ -13,7 +13,8 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use poptrie::Poptrie;
 
-pub(crate) use build::{IPV4_MIN_MTU, IPV6_MIN_MTU};
+pub(crate) use build::IPV4_MIN_MTU;
+pub use build::IPV6_MIN_MTU;
 pub use error::{Item, PlanError, Problem};
 pub use rules::{Action, Rule};
 pub(crate) use rules::{Crossing, first_match};
@@ -102,6 +103,14 @@ impl Plan {
             Leaf::Connected(interface) => Target::Connected(interface),
             Leaf::Via { first, count } => Target::Via(&self.hops[first as usize..][..count.into()]),
         })
+    }
+
+    /// The first interface on whose link `neighbor` can be.
+    pub fn interface_toward(&self, neighbor: IpAddr) -> Option<InterfaceId> {
+        match self.route(neighbor) {
+            Some(Target::Connected(id)) => Some(id),
+            _ => self.topology.interfaces.iter().find(|it| it.is_on_link(neighbor)).map(|it| it.id),
+        }
     }
 
     /// The prefix that [`route`](Self::route) matches.

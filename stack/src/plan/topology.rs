@@ -60,7 +60,8 @@ impl Interface {
             || (super::is_scoped(address) && self.has_ipv6())
     }
 
-    pub(crate) fn has_ipv6(&self) -> bool {
+    /// Whether it speaks IPv6.
+    pub fn has_ipv6(&self) -> bool {
         self.addresses.iter().any(|ours| ours.addr().is_ipv6())
     }
 }

@@ -8,6 +8,8 @@ use std::net::Ipv6Addr;
 use pollwire_pmd::ib::sa::{Group, Node, Path, mtu_bytes, rate_mbit_per_s};
 use serde_json::{Map, Value};
 
+use crate::table;
+
 /// One field, as JSON has it and as a table shows it.
 pub(super) struct Cell {
     key: &'static str,
@@ -108,15 +110,9 @@ pub(super) fn print(rows: &[Row], json: bool) -> io::Result<()> {
             writeln!(out, "{}", Value::Object(Map::from_iter(fields)))?;
         }
     } else if let Some(first) = rows.first() {
-        let headings = first.iter().map(|cell| cell.key).collect();
-        let body = rows.iter().map(|row| row.iter().map(|cell| &*cell.text).collect());
-        let lines: Vec<Vec<&str>> = iter::once(headings).chain(body).collect();
-        let width = |column| lines.iter().map(|line: &Vec<&str>| str::len(line[column])).max();
-        let widths: Vec<usize> = (0..first.len()).filter_map(width).collect();
-        for line in &lines {
-            let cells = line.iter().zip(&widths).map(|(text, width)| format!("{text:width$}  "));
-            writeln!(out, "{}", cells.collect::<String>().trim_end())?;
-        }
+        let headings = first.iter().map(|cell| cell.key.to_owned()).collect();
+        let body = rows.iter().map(|row| row.iter().map(|cell| cell.text.clone()).collect());
+        table::write(&mut out, iter::once(headings).chain(body))?;
     }
     out.flush()
 }

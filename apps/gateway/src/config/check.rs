@@ -1,6 +1,6 @@
 //! Mistakes of meaning, traced back to their lines.
 
-use pollwire_stack::plan::{Item, Plan, PlanError, Problem, Target, Topology};
+use pollwire_stack::plan::{IPV6_MIN_MTU, Item, Plan, PlanError, Problem, Topology};
 use pollwire_stack::{Limits, Misfit};
 
 use super::interfaces::Ports;
@@ -14,9 +14,16 @@ pub(super) fn check(file: Value<'_>, topology: &Topology, ports: &Ports) -> Resu
     }
     let plan = Plan::new(topology.clone())
         .map_err(|error| Fault::relay(culprit(file, &error).unwrap_or(file).span(), error))?;
+    for (interface, entry) in topology.interfaces.iter().zip(file.list("interface")) {
+        let mtu = ports[&interface.id.port].spec.most_mtu();
+        if interface.has_ipv6() && mtu < IPV6_MIN_MTU {
+            let misfit = Misfit::TooNarrowForIpv6 { interface: interface.name.clone(), mtu };
+            return Err(Fault::relay(entry.get("port").unwrap_or(entry).span(), misfit));
+        }
+    }
     for (neighbor, entry) in topology.neighbors.iter().zip(file.list("neighbor")) {
-        if let Some(Target::Connected(id)) = plan.route(neighbor.address)
-            && let Some(kind) = ports[&id.port].spec.link()
+        if let Some(home) = plan.interface_toward(neighbor.address)
+            && let Some(kind) = ports[&home.port].spec.link()
             && kind != neighbor.link.kind()
         {
             let (address, len) = (neighbor.address, kind.address_len());

@@ -7,9 +7,14 @@ use pollwire_stack::plan::{Interface, InterfaceId, MAX_INTERFACES, PortId};
 use pollwire_stack::runtime::PortConfig;
 use pollwire_stack::{MAX_PORTS, Misfit};
 
+use super::value::suggest;
 use super::{Fault, Value};
 
 const KEYS: &[&str] = &["name", "port", "addresses", "mtu", "mac", "vlan", "dhcp_relay"];
+
+/// Every IPv4 host takes this much in one piece (RFC 791).
+const LEAST_MTU: u16 = 576;
+const USUAL_MTU: u16 = 1500;
 
 pub(super) type Ports = BTreeMap<PortId, PortConfig>;
 
@@ -20,7 +25,12 @@ pub(super) fn read(file: Value<'_>, running: &Ports) -> Result<(Vec<Interface>, 
         entry.table(KEYS)?;
         let name = entry.required("name", "\"lan\"")?.text()?;
         let written = entry.required("port", "\"xdp:eth0\"")?;
-        let spec = written.text()?.parse().map_err(|error| Fault::relay(written.span(), error))?;
+        let spec: PortSpec =
+            written.text()?.parse().map_err(|error| Fault::relay(written.span(), error))?;
+        if let Some(rival) = ports.values().find(|it| it.spec != spec && it.spec.excludes(&spec)) {
+            let cause = format!("the port {:?} already has this device", rival.spec.to_string());
+            return Err(written.fault(cause, "write exactly that to share it between VLANs"));
+        }
         let id = number(&spec, &ports, running).ok_or_else(|| {
             let cause = format!("there are more than {MAX_PORTS} ports");
             written.fault(
@@ -36,7 +46,7 @@ pub(super) fn read(file: Value<'_>, running: &Ports) -> Result<(Vec<Interface>, 
             }
             _ => it.number(1..=4094),
         })?;
-        let mtu = entry.optional("mtu", |it| it.number(576..=u16::MAX))?;
+        let mtu = entry.optional("mtu", |it| mtu(it, &port.spec))?;
         port.mtu = port.mtu.max(mtu);
         port.mac = entry.optional("mac", |it| mac(it, port))?.or(port.mac);
         interfaces.push(Interface {
@@ -50,7 +60,23 @@ pub(super) fn read(file: Value<'_>, running: &Ports) -> Result<(Vec<Interface>, 
         let fix = "add an [[interface]] with a name, a port and addresses";
         return Err(file.fault("the file has no interface", fix));
     }
+    // One VLAN's small MTU must not narrow the others, which are to have the port's own.
+    for interface in interfaces.iter().filter(|interface| interface.mtu.is_none()) {
+        ports
+            .entry(interface.id.port)
+            .and_modify(|port| _ = port.mtu.take_if(|it| *it < USUAL_MTU));
+    }
     Ok((interfaces, ports))
+}
+
+fn mtu(value: Value<'_>, port: &PortSpec) -> Result<u16, Fault> {
+    match (value.number(LEAST_MTU..=u16::MAX)?, port.most_mtu()) {
+        (mtu, most) if mtu <= most => Ok(mtu),
+        (_, most) => Err(value.fault(
+            format_args!("this {} port carries IP packets of at most {most} bytes", port.kind()),
+            format_args!("use {most} or less, or leave `mtu` out to take the port's own"),
+        )),
+    }
 }
 
 /// The id that a port has already, or else one that no port has, old or new.
@@ -76,12 +102,26 @@ fn mac(value: Value<'_>, port: &PortConfig) -> Result<MacAddress, Fault> {
     }
 }
 
-/// Finds the interface that `value` names.
-pub(crate) fn named(value: Value<'_>, interfaces: &[Interface]) -> Result<InterfaceId, Fault> {
-    let name = value.text()?;
-    let found = interfaces.iter().find(|interface| interface.name == name);
-    found.map(|interface| interface.id).ok_or_else(|| {
-        let names = interfaces.iter().map(|interface| interface.name.as_str());
-        value.fault(format_args!("no interface is named {name:?}"), super::suggest(name, names))
+/// No interface has the name.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}; {fix}")]
+pub(crate) struct UnknownInterface {
+    cause: String,
+    fix: String,
+}
+
+pub(super) fn find<'a>(
+    name: &str,
+    all: &'a [Interface],
+) -> Result<&'a Interface, UnknownInterface> {
+    all.iter().find(|interface| interface.name == name).ok_or_else(|| UnknownInterface {
+        cause: format!("no interface is named {name:?}"),
+        fix: suggest(name, all.iter().map(|interface| interface.name.as_str())),
     })
+}
+
+/// Finds the interface that `value` names.
+pub(super) fn named(value: Value<'_>, all: &[Interface]) -> Result<InterfaceId, Fault> {
+    let found = find(value.text()?, all);
+    found.map(|interface| interface.id).map_err(|error| value.fault(error.cause, error.fix))
 }

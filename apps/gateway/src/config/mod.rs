@@ -13,14 +13,14 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use pollwire_stack::plan::{InterfaceId, PortId, Topology};
+use pollwire_stack::plan::{Interface, InterfaceId, PortId, Topology};
 use pollwire_stack::runtime::PortConfig;
 
+pub(crate) use interfaces::UnknownInterface;
 use source::Fault;
 pub use source::{ConfigError, MAX_FILE_BYTES};
 pub use startup::Startup;
 use value::Value;
-pub(crate) use value::suggest;
 
 /// The version of the format. Keys are added without changing it.
 const VERSION: u32 = 1;
@@ -60,6 +60,15 @@ impl Config {
     /// Reads and checks a file.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         Self::load_after(path, None)
+    }
+
+    /// Reads the file as it is now, for a gateway that runs this configuration.
+    pub(crate) fn reread(&self) -> Result<Self, ConfigError> {
+        Self::load_after(&self.path, Some(self))
+    }
+
+    pub(crate) fn interface(&self, name: &str) -> Result<&Interface, UnknownInterface> {
+        interfaces::find(name, &self.topology.interfaces)
     }
 
     fn load_after(path: &Path, running: Option<&Self>) -> Result<Self, ConfigError> {

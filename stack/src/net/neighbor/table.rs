@@ -7,7 +7,7 @@ use smoltcp::time::{Duration, Instant};
 
 use crate::net::Network;
 use crate::net::link::Adjacency;
-use crate::plan::{Hop, InterfaceId, Target};
+use crate::plan::{Hop, InterfaceId};
 
 /// How long an answer is believed (RFC 4861 §10). After that, using the neighbor asks again.
 pub(super) const REACHABLE: Duration = Duration::from_secs(30);
@@ -128,16 +128,7 @@ impl Network {
         let plan = self.plan.clone();
         for neighbor in &plan.topology().neighbors {
             let address = neighbor.address;
-            let interface = match plan.route(address) {
-                Some(Target::Connected(interface)) => Some(interface),
-                _ => plan
-                    .topology()
-                    .interfaces
-                    .iter()
-                    .find(|it| it.is_on_link(address))
-                    .map(|it| it.id),
-            };
-            if let Some(interface) = interface {
+            if let Some(interface) = plan.interface_toward(address) {
                 self.put_neighbor(Hop { interface, address }, neighbor.link, None);
             }
         }

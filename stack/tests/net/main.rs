@@ -1,5 +1,6 @@
 //! The network layer in virtual time, among simulated hosts, and the runtime that drives it.
 
+mod adapter;
 mod cores;
 mod forwarding;
 mod hostile;

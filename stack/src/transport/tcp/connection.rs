@@ -198,8 +198,7 @@ impl Connection {
             _ if self.sender.is_drained() => {
                 keep_alive.map_or(NEVER, |idle| heard_at + idle + timeout)
             }
-            // A reader may stall for as long as it answers probes (RFC 9293 §3.8.6.1).
-            _ if self.sender.is_window_closed() => heard_at.max(progress_at) + timeout,
+
             _ => progress_at + timeout,
         }
     }

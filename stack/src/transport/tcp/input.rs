@@ -114,6 +114,10 @@ impl Connection {
             );
         }
         (self.vigil.heard_at, self.vigil.suspicion) = (now, SocketError::TimedOut);
+        // A reader may stall for as long as it answers probes (RFC 9293 §3.8.6.1).
+        if self.sender.is_window_closed() && self.owner != Owner::Nobody {
+            self.vigil.progress_at = now;
+        }
         self.sender.take_ack(segment, now);
         if passage.ack != bounds.unacknowledged {
             self.vigil.progress_at = now;

@@ -19,7 +19,7 @@ use crate::transport::CongestionControl;
 const OVERTAKERS: usize = 3;
 /// With fewer, a gap counts as a loss after half a round trip, or after this if that is shorter.
 const LEAST_REORDER_WAIT: Duration = Duration::from_micros(20);
-/// How often those two thresholds may double, on a path that reorders.
+/// On a path that reorders, only that wait counts, and it may double this often (RFC 8985 §6.2).
 const MOST_REORDER_DOUBLINGS: u8 = 4;
 
 /// A stretch of sequence numbers to send. Its last may be that of the FIN.
@@ -172,14 +172,15 @@ impl Sender {
         }
         self.urgent = None;
         let (unsent, window) = (distance(self.sent, self.last()), distance(self.sent, self.edge));
-        if flight > 0 {
+        if flight > 0 || window >= self.mss {
+            let room = if flight > 0 { room } else { room.max(self.mss) };
             return self.run(self.sent, unsent, room.min(window));
         }
         if unsent > 0 && window == 0 && self.due == NEVER {
             self.due = now + self.timeout.between_probes(0);
         }
         // No ACK is on its way to widen a narrow window, so it is used as it is.
-        self.run(self.sent, unsent.min(window), room.max(self.mss))
+        self.run(self.sent, unsent.min(window), window)
     }
 
     /// All `len` bytes if there is `room`, or else whole segments (RFC 9293 §3.8.6.2.1).
@@ -198,7 +199,7 @@ impl Sender {
                 self.strikes = 0;
             }
             self.sent = run.end;
-            self.timed.get_or_insert((run.end, now));
+            self.timed.get_or_insert((run.end.min(run.start + self.mss), now));
         } else {
             if self.urgent.take() != Some(Urgent::Tail) {
                 self.board.mark_resent(distance(self.unacknowledged, run.end));
@@ -266,6 +267,10 @@ impl Sender {
     fn measure(&mut self, arrived: Seq, now: Instant) {
         if let Some((_, left)) = self.timed.take_if(|&mut (end, _)| end <= arrived) {
             self.timeout.measure(now - left);
+            // This segment left after the resends, so they have had their chance to prove needless.
+            if self.episode.take_if(|episode| episode.over).is_some() {
+                self.timeout.note_loss();
+            }
         }
     }
 
@@ -287,6 +292,8 @@ impl Sender {
             if start != first && within(first, start, sent) && within(start, end, sent) {
                 self.board.record(start - first..end - first);
                 self.measure(end, now);
+                // A gap shows that the timeouts were for loss, and not too short.
+                self.timeout.end_backoff();
             }
         }
     }
@@ -316,7 +323,7 @@ impl Sender {
     }
 
     fn find_losses(&mut self, advanced: bool, now: Instant) {
-        let overtakers = OVERTAKERS << self.reorder_doublings;
+        let keeps_order = self.reorder_doublings == 0;
         let highest = self.board.highest();
         match &mut self.episode {
             Some(episode) if !episode.over => {
@@ -326,14 +333,14 @@ impl Sender {
                     self.board.mark_lost(self.mss.min(self.sent - self.unacknowledged));
                     self.urgent = Some(Urgent::FirstLoss);
                 }
-                let leeway = (overtakers - OVERTAKERS) * self.mss;
+                let leeway = usize::from(self.reorder_doublings) * OVERTAKERS * self.mss;
                 if self.unacknowledged + highest > episode.witness + leeway {
                     episode.witness = self.sent;
                     self.board.resend_again();
                 }
             }
-            _ if self.board.arrived_bytes() > (overtakers - 1) * self.mss
-                || usize::from(self.duplicate_acks) >= overtakers =>
+            _ if keeps_order && self.board.arrived_bytes() > (OVERTAKERS - 1) * self.mss
+                || usize::from(self.duplicate_acks) >= OVERTAKERS =>
             {
                 self.recover_gaps();
             }

@@ -29,6 +29,9 @@ pub(super) struct Timeout {
     backoff: u8,
     /// The extra wait that needless resends have taught, for each kind of [`Flight`].
     patience: [u32; 2],
+    /// For how many more measurements the path counts as lossy. A lost ACK also makes a resend
+    /// needless, and waiting longer is no cure for that.
+    lossy_for: u8,
 }
 
 impl Timeout {
@@ -68,7 +71,8 @@ impl Timeout {
                 8 * sample
             }
         });
-        self.backoff = 0;
+        self.end_backoff();
+        self.lossy_for = self.lossy_for.saturating_sub(1);
         // Patience wears off, or one hiccup of the peer's would slow recovery for good.
         self.patience = self.patience.map(|patience| patience - patience.div_ceil(256));
     }
@@ -77,8 +81,22 @@ impl Timeout {
         self.backoff = (self.backoff + 1).min(16);
     }
 
+    #[inline]
+    pub(super) fn end_backoff(&mut self) {
+        self.backoff = 0;
+    }
+
     /// Takes the news that a resend after `waited` was needless.
     pub(super) fn learn(&mut self, flight: Flight, waited: Duration) {
-        self.patience[flight as usize] = (4 * waited.total_micros()).min(MOST_PATIENCE) as u32;
+        if self.lossy_for > 0 || waited.total_micros() >= MOST_PATIENCE {
+            self.note_loss();
+        } else {
+            self.patience[flight as usize] = (4 * waited.total_micros()).min(MOST_PATIENCE) as u32;
+        }
+    }
+
+    /// Takes the news that something was really lost.
+    pub(super) fn note_loss(&mut self) {
+        (self.patience, self.lossy_for) = ([0; 2], 64);
     }
 }

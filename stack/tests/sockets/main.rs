@@ -1,0 +1,14 @@
+//! TCP and UDP through the public API, in virtual time unless a test says otherwise.
+
+mod allocation;
+mod cores;
+mod datagrams;
+mod defects;
+mod exchange;
+mod hostile;
+mod limits;
+mod link;
+mod peer;
+mod recovery;
+mod streams;
+mod world;

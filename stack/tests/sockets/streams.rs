@@ -1,0 +1,212 @@
+//! A stream's life: opening, closing, failing, and the calls in between.
+
+use std::io::{self, Read, Write};
+
+use pollwire_stack::{Event, SocketError, TcpListener, TcpStream, UdpSocket};
+use smoltcp::wire::TcpControl::{Fin, None as Plain, Rst, Syn};
+
+use crate::exchange::pattern;
+use crate::peer::Peer;
+use crate::recovery::transfer;
+use crate::world::{MILLISECOND, PORT, SECOND, World, v4, v6};
+
+#[test]
+fn a_half_closed_stream_still_reads() {
+    let mut world = World::new();
+    let listener = world.listen();
+    let [client, server] = world.connect(listener, v6(2));
+    assert_eq!(client.local_addr(&world.hosts[0]), server.peer_addr(&world.hosts[1]));
+    client.write(&mut world.hosts[0], b"question").unwrap();
+    client.shutdown(&mut world.hosts[0]).unwrap();
+    assert_eq!(client.write(&mut world.hosts[0], b"more"), Err(SocketError::Shutdown));
+    world.wait(100 * SECOND);
+
+    let mut text = String::new();
+    server.io(&mut world.hosts[1]).read_to_string(&mut text).unwrap();
+    write!(server.io(&mut world.hosts[1]), "{text} answered").unwrap();
+    server.close(&mut world.hosts[1]).unwrap();
+    let early = client.io(&mut world.hosts[0]).read(&mut [0]).unwrap_err();
+    assert_eq!(early.kind(), io::ErrorKind::WouldBlock);
+    world.wait(MILLISECOND);
+    assert_eq!(io::read_to_string(client.io(&mut world.hosts[0])).unwrap(), "question answered");
+}
+
+#[test]
+fn failures_are_told_apart() {
+    let mut world = World::new();
+    let outcome = |world: &mut World, to| {
+        let stream = TcpStream::connect(&mut world.hosts[0], (to, PORT).into())?;
+        let Event::Failed(failed, error) = world.event(0) else { return Ok(()) };
+        assert_eq!((failed, stream.write(&mut world.hosts[0], b"x")), (stream, Err(error)));
+        Err(error)
+    };
+    assert_eq!(outcome(&mut world, v4(2)), Err(SocketError::Refused));
+    assert_eq!(outcome(&mut world, v4(3)), Err(SocketError::Unreachable));
+    assert_eq!(outcome(&mut world, v4(255)), Err(SocketError::InvalidAddress));
+
+    let [client, server] = world.pair();
+    server.abort(&mut world.hosts[1]).unwrap();
+    assert_eq!(world.event(0), Event::Failed(client, SocketError::Reset));
+    world.cut();
+    assert_eq!(outcome(&mut world, v4(2)), Err(SocketError::TimedOut));
+}
+
+#[test]
+fn closed_and_foreign_handles_are_stale() {
+    let mut world = World::new();
+    let listener = world.listen();
+    let [old, server] = world.connect(listener, v4(2));
+    old.abort(&mut world.hosts[0]).unwrap();
+    server.abort(&mut world.hosts[1]).unwrap();
+    let [new, _] = world.connect(listener, v4(2));
+    let stack = &mut world.hosts[0];
+    let socket = UdpSocket::bind(stack, 0).unwrap();
+    assert_eq!((new.index(), TcpStream::from_bits(new.to_bits())), (old.index(), new));
+    for stale in [old.to_bits(), socket.to_bits(), 0, u64::MAX].map(TcpStream::from_bits) {
+        assert_eq!(stale.write(stack, b"x"), Err(SocketError::Stale));
+        assert_eq!(stale.close(stack), Err(SocketError::Stale));
+    }
+    assert_eq!(new.write(stack, b"x"), Ok(1));
+}
+
+#[test]
+fn closing_delivers_what_is_queued_unless_bytes_are_unread() {
+    let mut world = World::new();
+    let listener = world.listen();
+    let [client, server] = world.connect(listener, v4(2));
+    assert_eq!(client.write(&mut world.hosts[0], pattern(0, 200_000)), Ok(200_000));
+    client.close(&mut world.hosts[0]).unwrap();
+    world.wait(MILLISECOND);
+    let mut bytes = Vec::new();
+    server.io(&mut world.hosts[1]).read_to_end(&mut bytes).unwrap();
+    assert!(bytes == pattern(0, 200_000));
+    server.close(&mut world.hosts[1]).unwrap();
+
+    let [client, server] = world.connect(listener, v4(2));
+    client.write(&mut world.hosts[0], b"unread").unwrap();
+    world.wait(MILLISECOND);
+    server.close(&mut world.hosts[1]).unwrap();
+    assert_eq!(world.event(0), Event::Failed(client, SocketError::Reset));
+}
+
+#[test]
+fn a_stalled_reader_is_waited_for_though_its_window_update_is_lost() {
+    let mut world = World::new();
+    let [client, server] = world.pair();
+    let mut sent = 0;
+    for _ in 0..4 {
+        sent += client.write(&mut world.hosts[0], pattern(sent, 1 << 19)).unwrap_or(0);
+        world.wait(50 * SECOND);
+    }
+    assert_eq!(client.write_room(&mut world.hosts[0]), Err(SocketError::WouldBlock));
+    world.clock.lanes[1].borrow_mut().lose = 1;
+    let mut bytes = Vec::new();
+    world.until(5 * SECOND, |hosts| {
+        server.io(&mut hosts[1]).read_to_end(&mut bytes).unwrap_err();
+        bytes.len() == sent
+    });
+    assert!(bytes == pattern(0, sent));
+}
+
+#[test]
+fn keep_alive_finds_a_dead_peer_and_only_a_dead_one() {
+    let mut world = World::new();
+    let [client, server] = world.pair();
+    client.set_keep_alive(&mut world.hosts[0], Some(10 * SECOND)).unwrap();
+    client.set_timeout(&mut world.hosts[0], 2 * SECOND).unwrap();
+    world.wait(105 * SECOND);
+    assert_eq!((world.hosts[0].next_event(), world.hosts[1].next_event()), (None, None));
+    world.cut();
+    assert_eq!(world.event(0), Event::Failed(client, SocketError::TimedOut));
+    assert_eq!(world.clock.elapsed.as_secs(), 112);
+    world.wait(100 * SECOND);
+    assert_eq!(server.read(&mut world.hosts[1], &mut [0]), Err(SocketError::WouldBlock));
+}
+
+#[test]
+fn a_closed_stream_does_not_wait_for_ever_for_the_peers_fin() {
+    let mut peer = Peer::new();
+    peer.open().close(peer.stack()).unwrap();
+    peer.ack = peer.wait_for_segment().seq + 1;
+    peer.send(Plain, &[]);
+    assert_eq!(peer.segment_within(29 * SECOND), None);
+    assert_eq!(peer.segment_within(2 * SECOND).unwrap().control, Rst);
+}
+
+#[test]
+fn time_wait_repeats_its_ack_and_yields_to_a_newer_syn() {
+    let mut peer = Peer::new();
+    let first = peer.seq;
+    peer.open().close(peer.stack()).unwrap();
+    peer.ack = peer.wait_for_segment().seq + 1;
+    let (fin, last) = (peer.seq, peer.ack);
+    peer.send(Fin, &[]);
+    for (control, seq) in [(Fin, fin), (Syn, first)] {
+        let replies = peer.send_with(control, &[], |old| old.seq_number = seq);
+        assert_eq!(
+            (replies[0].control, replies[0].seq, replies[0].ack),
+            (Plain, last, Some(fin + 1))
+        );
+    }
+    peer.seq += 1000;
+    let stream = peer.open();
+    assert!(peer.ack > last);
+    peer.send(Plain, b"again");
+    assert_eq!(peer.drain(stream), b"again");
+}
+
+#[test]
+fn more_connections_than_ports_open_and_close_in_a_row() {
+    let mut world = World::new();
+    let listener = world.listen();
+    for round in 0..70_000 {
+        let streams = world.connect(listener, v4(2));
+        let [first, second] = if round % 3 == 0 { [1, 0] } else { [0, 1] };
+        streams[first].close(&mut world.hosts[first]).unwrap();
+        assert_eq!(world.event(second), Event::Readable(streams[second]));
+        streams[second].close(&mut world.hosts[second]).unwrap();
+        assert!(streams.iter().all(|stream| stream.index() < 4));
+    }
+    assert!(world.clock.elapsed < 70_000 * MILLISECOND / 25);
+}
+
+#[test]
+fn both_ends_may_open_at_once() {
+    let mut peer = Peer::new();
+    let to = peer.from;
+    let stream = TcpStream::connect(peer.stack(), to).unwrap();
+    let syn = peer.wait_for_segment();
+    peer.to.set_port(syn.ports.0);
+    assert_eq!(peer.send(Syn, &[])[0].ack, Some(peer.seq));
+    peer.ack = syn.seq + 1;
+    peer.send(Plain, b"hello");
+    assert_eq!(peer.stack().next_event(), Some(Event::Connected(stream)));
+    assert_eq!(peer.drain(stream), b"hello");
+}
+
+#[test]
+fn a_stack_connects_to_itself() {
+    let mut world = World::new();
+    let listener = TcpListener::bind(&mut world.hosts[0], (v4(1), 0)).unwrap();
+    let to = (v4(1), listener.local_port(&world.hosts[0]).unwrap());
+    let client = TcpStream::connect(&mut world.hosts[0], to.into()).unwrap();
+    world.wait(MILLISECOND);
+    let server = listener.accept(&mut world.hosts[0]).unwrap();
+    assert_eq!(client.write(&mut world.hosts[0], pattern(0, 100_000)), Ok(100_000));
+    world.until(MILLISECOND, |hosts| server.unread(&hosts[0]) == Ok(100_000));
+}
+
+#[test]
+fn binding_is_refused_with_the_reason() {
+    let mut world = World::new();
+    let stack = &mut world.hosts[1];
+    assert_eq!(TcpListener::bind(stack, (v4(9), PORT)), Err(SocketError::AddressNotLocal));
+    let only_v4 = TcpListener::bind(stack, ([0; 4], PORT)).unwrap();
+    assert_eq!(TcpListener::bind(stack, PORT), Err(SocketError::AddressInUse));
+    assert_eq!(TcpListener::bind(stack, (v4(2), PORT)), Err(SocketError::AddressInUse));
+    let only_v6 = TcpListener::bind(stack, (v6(2), PORT)).unwrap();
+    world.connect(only_v4, v4(2));
+    let streams = world.connect(only_v6, v6(2));
+    only_v6.close(&mut world.hosts[1]).unwrap();
+    transfer(&mut world, streams, [100_000; 2]);
+}

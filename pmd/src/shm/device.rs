@@ -352,7 +352,10 @@ unsafe impl Device for ShmDevice {
     fn arm(&mut self) -> bool {
         self.inlets.iter().for_each(|inlet| inlet.reader.ask_to_be_woken());
         fence(Ordering::SeqCst);
-        !self.find_frames() && !self.station.has_changed() && self.news.is_empty()
+        let has_chores = self.station.has_changed()
+            || !self.news.is_empty()
+            || self.inlets.iter().any(|inlet| inlet.orphaned);
+        !self.find_frames() && !has_chores
     }
 
     fn disarm(&mut self) {

@@ -244,6 +244,7 @@ impl<D: Device> Destinations<D> {
             let entry = &mut self.entries[index];
             if entry.users == 0
                 && entry.waiting == 0
+                && self.ready.is_empty()
                 && *entry.free_at.get_or_insert(self.now + LINGER) <= self.now
             {
                 self.remove(index);

@@ -1,5 +1,6 @@
 //! The poll core's half of a UD port.
 
+use alloc::borrow::ToOwned;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem;

@@ -1,7 +1,7 @@
 //! IPoIB's frames on RoCE, which has no subnet manager: keys and groups are configuration, and
 //! GIDs follow the addresses of a network interface.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::OwnedFd;
@@ -57,6 +57,10 @@ pub(super) struct Roce {
     groups: HashMap<Ipv6Addr, Option<OwnedFd>>,
     broadcast: Ipv6Addr,
     changes: VecDeque<Change>,
+    /// GIDs to make handles for. Each absent one takes a second, so new ones go first and none is
+    /// listed twice.
+    questions: VecDeque<Ipv6Addr>,
+    listed: HashSet<Ipv6Addr>,
 }
 
 impl Roce {
@@ -80,6 +84,8 @@ impl Roce {
             groups: HashMap::from([(broadcast, None)]),
             broadcast,
             changes: VecDeque::new(),
+            questions: VecDeque::new(),
+            listed: HashSet::new(),
         };
         let port = adapter.query_port()?;
         if let Some(wanted) = mtu.filter(|&wanted| wanted > ip_mtu(&port)) {
@@ -229,12 +235,16 @@ impl Fabric for Roce {
     }
 
     fn want(&mut self, gid: Ipv6Addr) {
-        self.changes.push_back(Change::Resolved(gid, self.route(gid)));
+        if self.listed.insert(gid) {
+            self.questions.push_front(gid);
+        }
     }
 
     /// An address handle holds the peer's MAC address, which may have changed.
     fn doubt(&mut self, gid: Ipv6Addr, _heard_at: Option<u16>) {
-        self.want(gid);
+        if self.listed.insert(gid) {
+            self.questions.push_back(gid);
+        }
     }
 
     fn release(&mut self, _gid: Ipv6Addr) {}
@@ -260,7 +270,11 @@ impl Fabric for Roce {
     }
 
     fn next_change(&mut self) -> Option<Change> {
-        self.changes.pop_front()
+        self.changes.pop_front().or_else(|| {
+            let gid = self.questions.pop_front()?;
+            self.listed.remove(&gid);
+            Some(Change::Resolved(gid, self.route(gid)))
+        })
     }
 
     fn describe(&self) -> String {

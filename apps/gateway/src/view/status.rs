@@ -28,7 +28,7 @@ pub struct Status {
     pub rules: usize,
     /// How reloads have gone.
     pub reloads: Reloads,
-    /// The interfaces.
+    /// The interfaces, in the file's order.
     pub interfaces: Vec<Interface>,
 }
 
@@ -84,7 +84,9 @@ impl Handle {
         let topology = snapshot.plan.topology();
         let cores = self.control().call_each(|stack| (stack.now(), stack.neighbors(0).len()))?;
         let (now, neighbors) = cores[0];
-        let interfaces = topology.interfaces.iter().map(|it| self.interface(&snapshot, it));
+        let interfaces = snapshot.sources.config.topology.interfaces.iter();
+        let interfaces = interfaces.filter_map(|it| snapshot.plan.interface(it.id));
+        let interfaces = interfaces.map(|it| self.interface(&snapshot, it));
         let interfaces = interfaces.collect::<Result<_, _>>()?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").into(),

@@ -19,12 +19,12 @@ pub(crate) fn pattern(offset: usize, len: usize) -> &'static [u8] {
 
 /// One end of an exchange. It acts only on events, so a missing event is a stall.
 pub(crate) struct Exchange {
-    pub(crate) stream: TcpStream,
+    stream: TcpStream,
     to_send: usize,
     sent: usize,
     pub(crate) received: usize,
     /// Whether the peer's stream has ended.
-    pub(crate) ended: bool,
+    ended: bool,
 }
 
 impl Exchange {
@@ -41,6 +41,8 @@ impl Exchange {
             match event {
                 Event::Readable(_) => self.read(stack),
                 Event::Writable(_) => self.write(stack),
+                // The next connection waits for its turn.
+                Event::Incoming(_) => {}
                 event => panic!("{event:?} after {} bytes in and {} out", self.received, self.sent),
             }
         }

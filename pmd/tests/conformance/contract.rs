@@ -8,7 +8,7 @@ use std::{iter, thread};
 use pollwire_pmd::{
     Burst, Checksum, Flags, LinkAddress, LinkKind, Loss, MAX_BURST, PortSpec, checksum,
 };
-use pollwire_rig::{CountingAllocator, wait_until};
+use pollwire_rig::wait_until;
 
 use crate::end::{End, is_readable, spin_until};
 use crate::frames::Addressed;
@@ -325,10 +325,11 @@ pub(crate) fn the_steady_state_allocates_nothing(medium: &Medium) {
     for _ in 0..20 {
         let mut burst = link.sender.burst(0, way.to, &frames, Flags::default());
         spin_until("the burst crosses", || {
-            let before = CountingAllocator::allocations();
-            link.sender.queues[0].transmit(&mut burst);
-            link.receiver.queues[0].receive(&mut arrived, MAX_BURST);
-            assert_eq!(CountingAllocator::allocations(), before);
+            let allocations = allocation_counter::measure(|| {
+                link.sender.queues[0].transmit(&mut burst);
+                link.receiver.queues[0].receive(&mut arrived, MAX_BURST);
+            });
+            assert_eq!(allocations.count_total, 0);
             link.step();
             arrived.len() == frames.len()
         });

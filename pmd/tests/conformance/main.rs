@@ -17,9 +17,6 @@ use pollwire_rig::{Need, Test, output, workspace};
 
 use crate::link::Medium;
 
-#[global_allocator]
-static ALLOCATOR: pollwire_rig::CountingAllocator = pollwire_rig::CountingAllocator;
-
 const NAMESPACES: &[Need] = &[Need::Root, Need::Program("ip"), Need::Program("ethtool")];
 const IN_GUEST: &str = "RXE_GUEST";
 

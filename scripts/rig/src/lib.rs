@@ -2,12 +2,10 @@
 //!
 //! Such a test target sets `harness = false` and calls [`run`] from its `main`.
 
-mod allocator;
 mod child;
 mod namespace;
 mod need;
 
-pub use allocator::CountingAllocator;
 pub use child::{Child, output, wait_until};
 pub use namespace::Namespace;
 pub use need::{Need, Test, program, run, workspace};

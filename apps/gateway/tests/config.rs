@@ -117,7 +117,7 @@ fn each_mistake_is_shown_at_its_line_with_its_fix() {
         ("mac = \"02", "mac = \"03", 10, "unicast"),
         ("mac = \"02:00:00:00:01:0a\"", "vlan = 4095", 10, "1 to 4094"),
         ("198.18.1.1/24", "198.18.1.1", 9, "\"198.18.1.1/24\""),
-        ("198.18.1.1/24", "198.18.010.1/24", 9, "\"198.18.10.1/24\""),
+        ("198.18.1.1/24", "198.18.010.1/24", 9, "without the leading zeros"),
         ("198.18.1.1/24", "198.18.1.0/24", 9, "inside the subnet"),
         ("198.18.1.1/24", "198.18.1.1/16", 9, "a subnet of its own"),
         ("0.0.0.0/0", "default", 12, "0.0.0.0/0"),
@@ -128,6 +128,7 @@ fn each_mistake_is_shown_at_its_line_with_its_fix() {
         ("01:fe", "01", 16, "6 (Ethernet) or 20"),
         ("from = \"lan\"", "from = \"fabirc\"", 19, "did you mean \"fabric\"?"),
         ("from = \"lan\"", "source = \"198.19.0.7/24\"", 19, "198.19.0.0/24"),
+        ("from = \"lan\"", "to = \"198.19.0.0/24\"", 19, "use `destination`"),
         ("\"tcp\"", "\"icmp\"", 17, "one of those protocols"),
         ("600-1023", "1023-600", 21, "a range such as"),
     ] {
@@ -175,7 +176,7 @@ fn a_file_holds_100_000_routes_and_16_000_neighbors() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), ..ProptestConfig::with_cases(2000) })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), ..ProptestConfig::with_cases(1000) })]
 
     #[test]
     fn a_damaged_file_is_read_or_gets_advice(

@@ -11,7 +11,7 @@ use pollwire_pmd::{LinkKind, Queue, Status};
 use super::Network;
 use super::mail::Letter;
 use super::ports::Attachment;
-use crate::plan::{IPV6_MIN_MTU, Interface, Plan, PortId};
+use crate::plan::{IPV6_MIN_MTU, Interface, Plan, PortId, StaticNeighbor};
 use crate::{Discard, PortCounters};
 
 /// Why a plan does not suit the ports that it would run on.
@@ -112,10 +112,13 @@ impl Network {
             if interface.id.vlan != 0 && address.kind() == LinkKind::Ipoib {
                 return Err(Misfit::VlanOnFabric(name()));
             }
-            let mut here = topology.neighbors.iter().filter(|it| interface.is_on_link(it.address));
-            if let Some(neighbor) = here.find(|neighbor| neighbor.link.kind() != address.kind()) {
-                let len = address.kind().address_len();
-                return Err(Misfit::WrongLinkAddress { address: neighbor.address, len });
+        }
+        for &StaticNeighbor { address, link } in &topology.neighbors {
+            let port = plan.interface_toward(address).and_then(|id| self.ports.get(id.port));
+            if let Some(kind) = port.map(|port| port.status.address.kind())
+                && kind != link.kind()
+            {
+                return Err(Misfit::WrongLinkAddress { address, len: kind.address_len() });
             }
         }
         Ok(())
@@ -126,11 +129,12 @@ impl Network {
         let (before, after) = (old.topology(), plan.topology());
         self.ways.clear();
         // A change of routes or rules alone, the usual kind, leaves the tables untouched.
-        if before.interfaces == after.interfaces && before.neighbors == after.neighbors {
+        let same_statics = before.neighbors == after.neighbors;
+        if same_statics && before.interfaces == after.interfaces {
             return old;
         }
         self.forget_neighbors(|hop, is_static| {
-            is_static
+            (is_static && !same_statics)
                 || !plan.interface(hop.interface).is_some_and(|link| link.is_on_link(hop.address))
         });
         self.install_static_neighbors();

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::slice;
 
 use pollwire_gateway::ctl::{Refusal, Request, ask};
-use pollwire_gateway::view::Status;
 use pollwire_stack::IpNet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,11 +32,7 @@ pub(crate) struct Arguments {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show the gateway and its interfaces
-    Status {
-        /// Exit with 1 unless these interfaces are up, or all if none is named
-        #[arg(long, value_name = "NAME", num_args = 0..)]
-        require_links: Option<Vec<String>>,
-    },
+    Status,
     /// Show packets by core, port and reason for a drop
     Counters,
     /// List the stations on the gateway's links
@@ -97,15 +92,12 @@ type Out = BufWriter<StdoutLock<'static>>;
 pub(crate) fn run(Arguments { action, socket, json }: Arguments) -> Result<(), Failure> {
     let gateway = Gateway { socket: &socket, json };
     match action {
-        Action::Status { require_links } => {
-            let status = gateway.show(Request::Status, text::status)?;
-            require_links.map_or(Ok(()), |names| require_up(&status, &names))
-        }
-        Action::Counters => gateway.show(Request::Counters, text::counters).map(drop),
+        Action::Status => gateway.show(Request::Status, text::status),
+        Action::Counters => gateway.show(Request::Counters, text::counters),
         Action::Neighbors => gateway.list(Request::Neighbors, text::neighbors),
         Action::Routes => gateway.list(Request::Routes, text::routes),
         Action::Explain { address } => {
-            gateway.show(Request::Explain { address }, text::explanation).map(drop)
+            gateway.show(Request::Explain { address }, text::explanation)
         }
         Action::Reload => gateway.order(Request::Reload),
         Action::Capture(arguments) => capture::run(&socket, arguments, json),
@@ -118,20 +110,6 @@ pub(crate) fn run(Arguments { action, socket, json }: Arguments) -> Result<(), F
     }
 }
 
-fn require_up(status: &Status, names: &[String]) -> Result<(), Failure> {
-    let exists = |name: &&String| status.interfaces.iter().any(|it| it.name == **name);
-    if let Some(name) = names.iter().find(|name| !exists(name)) {
-        return Err(Failure::usage(format!(
-            "no interface is named {name:?}; use one that is listed"
-        )));
-    }
-    let mut required =
-        status.interfaces.iter().filter(|it| names.is_empty() || names.contains(&it.name));
-    required.find(|it| !it.up).map_or(Ok(()), |down| {
-        Err(Failure::failed(format!("the link of {:?} is down: {}", down.name, down.detail)))
-    })
-}
-
 struct Gateway<'a> {
     socket: &'a Path,
     json: bool,
@@ -142,10 +120,9 @@ impl Gateway<'_> {
         &self,
         request: Request,
         text: fn(&mut Out, &T) -> io::Result<()>,
-    ) -> Result<T, Failure> {
+    ) -> Result<(), Failure> {
         let view = ask(self.socket, &request)?;
-        self.print(slice::from_ref(&view), |out| text(out, &view))?;
-        Ok(view)
+        self.print(slice::from_ref(&view), |out| text(out, &view))
     }
 
     fn list<T: Serialize + DeserializeOwned>(

@@ -1,5 +1,6 @@
 //! Reloads and added addresses.
 
+use std::fs;
 use std::net::Ipv4Addr;
 
 use pollwire_rig::wait_until;
@@ -9,6 +10,9 @@ use serde_json::{Value, json};
 
 use crate::lab::{Gateway, LEFT, Lab, RIGHT, assert_line, interface, route, unique};
 use crate::station::{Station, payload, udp};
+
+/// The header of an Ethernet capture.
+const EMPTY_CAPTURE: &[u8] = b"\xa1\xb2\xc3\xd4\0\x02\0\x04\0\0\0\0\0\0\0\0\0\0\xff\xff\0\0\0\x01";
 
 fn interfaces(gateway: &Gateway) -> Value {
     gateway.json("status")[0]["interfaces"].take()
@@ -56,8 +60,12 @@ pub(crate) fn hundred_reloads() {
 }
 
 pub(crate) fn bad_file() {
-    let wire = |options: &str| interface("wire", &format!("memif:@{}{options}", unique("wire")), 3);
-    let mut lab = Lab::start("", &wire(""));
+    let wire = || interface("wire", &format!("memif:@{}", unique("wire")), 3);
+    let replay = |file: &str| interface("replay", &format!("pcap:{file},out=answers.pcap"), 6);
+    let mut lab = Lab::start("", "");
+    fs::write(lab.gateway.path("empty.pcap"), EMPTY_CAPTURE).unwrap();
+    lab.gateway.rewrite(&format!("{}{}{}", lab.gateway.base, wire(), replay("empty.pcap")));
+    lab.gateway.ctl("reload");
     let state = |it: &Gateway| (interfaces(it), it.json("routes"), it.json("neighbors").len());
     let before = state(&lab.gateway);
     let spare = interface("spare", &format!("memif:@{}", unique("spare")), 2);
@@ -71,14 +79,16 @@ pub(crate) fn bad_file() {
             (String::new(), 2, "restart"),
             (format!("idle = 'spin'\n{}", with("")), 2, "`idle` cannot change"),
             (with(&(spare.clone() + &missing)), 1, "missing.pcap"),
-            (with(&(wire("") + "mtu = 9000\n" + &taken)), 1, "role=client"),
+            (with(&(wire() + "mtu = 9000\n" + &taken)), 1, "role=client"),
+            // This one closes a port to make way, and has to open it again.
+            (with(&replay("missing.pcap")), 1, "missing.pcap"),
         ] {
             gateway.rewrite(&text);
             gateway.refuses("ctl reload", code, cause);
             assert_eq!(state(gateway), before);
         }
         gateway.process.signal(Signal::HUP);
-        wait_until("it is refused", || gateway.json("status")[0]["reloads"]["refused"] == 6);
+        wait_until("it is refused", || gateway.json("status")[0]["reloads"]["refused"] == 7);
         assert!(gateway.ctl("status").contains("The latest reload was refused"));
         gateway.process.wait_for("the reload was refused");
     });

@@ -27,9 +27,6 @@ pub(crate) fn tables_and_json() {
     assert_eq!((&status["routes"], &status["neighbors"]), (&json!(1), &json!(2)));
     assert_eq!(status["interfaces"][1]["mtu"], 2044);
     assert_line(&gateway.ctl("status"), "right up 2044 0xffff 198.18.1.1/24");
-    gateway.ctl("status --require-links left right");
-    gateway.refuses("ctl status --require-links", 1, "\"lonely\" is down");
-    gateway.refuses("ctl status --require-links lefft", 2, "no interface");
 
     let counters = &gateway.json("counters")[0];
     assert_eq!(counters["forwarded"], sent);

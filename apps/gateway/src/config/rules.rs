@@ -22,10 +22,16 @@ const PROTOCOLS: &[(&str, u8)] = &[("icmp", 1), ("tcp", 6), ("udp", 17), ("icmpv
 pub(super) fn rule(entry: Value<'_>, interfaces: &[Interface]) -> Result<Rule, Fault> {
     entry.table(KEYS)?;
     let actions = [("allow", Action::Allow), ("deny", Action::Deny)];
+    let link = |value: Value<'_>, prefix_key| {
+        interfaces::named(value, interfaces).map_err(|fault| match value.prefix() {
+            Ok(_) => value.unexpected(format_args!("an interface's name, or use `{prefix_key}`")),
+            Err(_) => fault,
+        })
+    };
     Ok(Rule {
         action: entry.required("action", "\"allow\" or \"deny\"")?.choice(&actions)?,
-        from: entry.optional("from", |it| interfaces::named(it, interfaces))?,
-        to: entry.optional("to", |it| interfaces::named(it, interfaces))?,
+        from: entry.optional("from", |it| link(it, "source"))?,
+        to: entry.optional("to", |it| link(it, "destination"))?,
         source: entry.optional("source", Value::prefix)?,
         destination: entry.optional("destination", Value::prefix)?,
         protocol: entry.optional("protocol", |it| match it.as_text() {

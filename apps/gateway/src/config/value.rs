@@ -26,7 +26,8 @@ pub(super) fn document(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
 
 /// The fix for a `word` that is none of `known`.
 pub(crate) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    let word = word.to_lowercase();
+    // A longer word is no slip of the fingers, and comparing it would take long.
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let likeness = |known| (strsim::jaro_winkler(&word, known), known);
     let nearest = known.clone().map(likeness).max_by(|one, other| one.0.total_cmp(&other.0));
     match nearest {
@@ -111,8 +112,11 @@ impl<'a> Value<'a> {
 
     /// The fault of a value that is not `expected`.
     pub(crate) fn unexpected(self, expected: impl Display) -> Fault {
-        let cause = format!("this is not a valid `{}`", self.key);
-        self.fault(cause, format_args!("write {expected}"))
+        self.invalid(format_args!("write {expected}"))
+    }
+
+    fn invalid(self, fix: impl Display) -> Fault {
+        self.fault(format_args!("this is not a valid value for `{}`", self.key), fix)
     }
 
     pub(crate) fn as_text(self) -> Option<&'a str> {
@@ -131,31 +135,40 @@ impl<'a> Value<'a> {
     }
 
     pub(crate) fn address(self) -> Result<IpAddr, Fault> {
-        self.parse("an IP address with no prefix length, such as \"198.18.1.254\" or \"fd00::fe\"")
+        let expected =
+            "an IP address with no prefix length, such as \"198.18.1.254\" or \"fd00::fe\"";
+        self.parse(expected).map_err(|_| self.no_address(expected))
     }
 
     /// Reads an address and a prefix length.
     pub(crate) fn prefix(self) -> Result<IpNet, Fault> {
         let text = self.as_text().unwrap_or_default().trim();
-        // `ipnet` reads 010 as ten where `ip` reads eight. The standard parser refuses to guess.
-        let address = text.split('/').next().and_then(|address| address.parse::<IpAddr>().ok());
-        match (address, text.parse()) {
-            (Some(_), Ok(prefix)) => Ok(prefix),
-            (None, Ok(plain)) => Err(self.fault(
-                "a number in this address starts with a zero, which some programs take for octal",
-                format_args!("write \"{plain}\" if that is what you mean"),
-            )),
-            (Some(address), Err(_)) => {
+        let address = text.split('/').next().unwrap_or_default();
+        text.parse().map_err(|_| match address.parse::<IpAddr>() {
+            Ok(address) => {
                 let (usual, most) = if address.is_ipv4() { (24, 32) } else { (64, 128) };
-                Err(self.fault(
+                self.fault(
                     format_args!("{address} needs a prefix length from 0 to {most}"),
-                    format_args!("write \"{address}/{usual}\", or whatever the length is"),
-                ))
+                    format_args!(
+                        "add its subnet's, as in \"{address}/{usual}\", or /{most} for one host"
+                    ),
+                )
             }
-            (None, Err(_)) => Err(self.unexpected(
+            Err(_) => self.no_address(
                 "an address and a prefix length, such as \"198.18.0.0/24\" or \"fd00::/64\"",
-            )),
+            ),
+        })
+    }
+
+    fn no_address(self, expected: &str) -> Fault {
+        let text = self.as_text().unwrap_or_default().trim();
+        let is_padded = |part: &str| matches!(part.as_bytes(), [b'0', b'0'..=b'9', ..]);
+        if text.contains(':') || !text.split('.').any(is_padded) {
+            return self.unexpected(expected);
         }
+        let cause =
+            "a number in this address starts with a zero, which some programs take for octal";
+        self.fault(cause, "write it without the leading zeros")
     }
 
     pub(crate) fn number<T>(self, range: RangeInclusive<T>) -> Result<T, Fault>
@@ -180,9 +193,7 @@ impl<'a> Value<'a> {
     pub(crate) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Result<T, Fault> {
         let given = self.as_text().unwrap_or_default().trim();
         let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(given));
-        chosen.map(|&(_, choice)| choice).ok_or_else(|| {
-            let cause = format!("this is not a valid `{}`", self.key);
-            self.fault(cause, suggest(given, choices.iter().map(|&(word, _)| word)))
-        })
+        let words = choices.iter().map(|&(word, _)| word);
+        chosen.map(|&(_, choice)| choice).ok_or_else(|| self.invalid(suggest(given, words)))
     }
 }

@@ -1,5 +1,6 @@
 //! Stopping cleanly on SIGINT and SIGTERM, and reloading on SIGHUP.
 
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -7,6 +8,9 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use crate::failure::Failure;
+
+/// `timeout` signals a process and then its whole group. That is one request, and not two.
+const ECHO: Duration = Duration::from_millis(100);
 
 /// Calls `stop`, on a thread of its own, at the first SIGINT or SIGTERM. A second one ends the
 /// process at once. Call this before saying `ready`.
@@ -16,7 +20,8 @@ pub(crate) fn on_stop(stop: impl FnOnce() + Send + 'static) -> Result<(), Failur
         let mut arrivals = signals.forever();
         arrivals.next();
         stop();
-        arrivals.next().map(emulate_default_handler)
+        let first = Instant::now();
+        arrivals.find(|_| first.elapsed() > ECHO).map(emulate_default_handler)
     };
     thread::Builder::new().name("signals".into()).spawn(watch).map(drop).map_err(refused)
 }

@@ -103,6 +103,8 @@ fn each_mistake_is_shown_at_its_line_with_its_fix() {
         ("[[route]]", "colour = 1\n[[route]]", 11, "use one of \"name\""),
         ("name = \"lan\"", "name = lan", 7, "quotes"),
         ("name = \"lan\"", "name = “lan”", 7, "straight"),
+        ("name = \"lan\"", "name =\u{a0}\"lan\"", 7, "no-break"),
+        ("1024\n", "1024\r", 1, "LF or CRLF"),
         ("name = \"lan\"", "", 6, "add name = "),
         ("name = \"fabric\"", "name = \"lan\"", 7, "rename one"),
         ("shm:lab", "ib0", 4, "verbs:"),

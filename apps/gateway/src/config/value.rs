@@ -14,12 +14,23 @@ use super::source::Fault;
 /// Parses the text, as the value that holds all others.
 pub(super) fn document(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
     let table = DeTable::parse(text).map_err(|error| {
-        let fix = if error.message().starts_with("duplicate key") {
-            "give each key once, and start each entry with a header such as [[route]]"
-        } else {
-            "write TOML: one key = value a line, with text and addresses in straight \"quotes\""
+        let span = error.span().unwrap_or_default();
+        let invisible = |it: char| it.is_whitespace() && !it.is_ascii();
+        let fix = match error.message() {
+            _ if text.get(span.clone()).is_some_and(|it| it.contains(invisible)) => {
+                "there is a no-break or other special space here: replace it with a plain one"
+            }
+            message if message.starts_with("carriage return") => {
+                "save the file with LF or CRLF line ends"
+            }
+            message if message.starts_with("duplicate key") => {
+                "give each key once, and start each entry with a header such as [[route]]"
+            }
+            _ => {
+                "write TOML: one key = value a line, with text and addresses in straight \"quotes\""
+            }
         };
-        Fault::new(error.span().unwrap_or_default(), error.message(), fix)
+        Fault::new(span, error.message(), fix)
     })?;
     Ok(Spanned::new(0..0, DeValue::Table(table.into_inner())))
 }

@@ -15,9 +15,10 @@ use super::source::Fault;
 pub(super) fn document(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
     let table = DeTable::parse(text).map_err(|error| {
         let span = error.span().unwrap_or_default();
+        let near = span.start..text.ceil_char_boundary(span.end + 1);
         let invisible = |it: char| it.is_whitespace() && !it.is_ascii();
         let fix = match error.message() {
-            _ if text.get(span.clone()).is_some_and(|it| it.contains(invisible)) => {
+            _ if text.get(near).is_some_and(|it| it.contains(invisible)) => {
                 "there is a no-break or other special space here: replace it with a plain one"
             }
             message if message.starts_with("carriage return") => {

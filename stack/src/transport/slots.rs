@@ -55,6 +55,11 @@ impl<T> Slots<T> {
         self.free.pop().map_or_else(|| self.grow(make), Ok)
     }
 
+    /// Whether every slot that the limit allows is taken.
+    pub(super) fn is_full(&self) -> bool {
+        self.free.is_empty() && self.values.len() == self.limit
+    }
+
     fn grow(&mut self, make: impl FnOnce() -> Option<T>) -> Result<u32, SocketError> {
         if self.values.len() == self.limit {
             return Err(SocketError::TooManySockets);

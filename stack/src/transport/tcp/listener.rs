@@ -14,6 +14,8 @@ use crate::transport::{Endpoint, Key, SocketError};
 
 /// How many connections may wait to be accepted, unless the application says otherwise.
 pub(crate) const DEFAULT_BACKLOG: usize = 1024;
+/// Past this many, or a quarter of the slots, a SYN is answered with a cookie.
+const MOST_HALF_OPEN: usize = 1024;
 /// Where a TCP header keeps its checksum, which has served its purpose by now.
 const CHECKSUM: usize = 16;
 
@@ -188,7 +190,8 @@ impl Tcp {
         if self.listeners[listener.index].is_full() {
             return Err(Discard::BacklogFull);
         }
-        if self.half_open >= (self.limits.connections / 4).min(DEFAULT_BACKLOG) {
+        // With no slot for the connection, a refusal now is clearer than a reset after a cookie.
+if self.half_open >= (self.limits.connections / 4).min(MOST_HALF_OPEN) && !self.connections.is_full() {
             self.listeners[listener.index].cookies_until = Some(now + COOKIE_PERIOD * 2);
             let cookie = self.sequencer.cookie(tuple, &offer, now);
             tuple.send(net, offer.answer(cookie, mss, self.limits.receive_buffer));

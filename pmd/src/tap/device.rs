@@ -10,6 +10,14 @@ use rustix::fs::{self, Mode, OFlags};
 use super::vnet;
 use crate::os::Request;
 
+/// One core's descriptors.
+pub(super) struct Ends {
+    pub(super) reader: Device,
+    /// Linux moves a flow to the queue that last wrote a reply, which would reorder it. So where
+    /// there are several queues, each core writes to one that receives nothing.
+    pub(super) writer: Option<Device>,
+}
+
 /// Reads and writes frames behind a [`vnet::Header`], without blocking.
 pub(super) struct Device(OwnedFd);
 
@@ -31,6 +39,14 @@ impl Device {
         let all = libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6 | libc::TUN_F_TSO_ECN;
         device.offer(if offloads { all } else { 0 })?;
         Ok(device)
+    }
+
+    /// Stops the kernel sending to this queue. It can still be written.
+    pub(super) fn for_writing_only(self) -> io::Result<Self> {
+        let request = Request::new("").with_flags(libc::IFF_DETACH_QUEUE);
+        // SAFETY: the command takes flags, and no pointer.
+        unsafe { request.issue(&self.0, libc::TUNSETQUEUE as _) }?;
+        Ok(self)
     }
 
     /// Tells the kernel what work it may leave to us.

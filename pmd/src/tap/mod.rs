@@ -13,7 +13,7 @@ mod vnet;
 use std::io;
 use std::sync::Arc;
 
-use self::device::Device;
+use self::device::{Device, Ends};
 use self::queue::TapQueue;
 use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, Attachment, LinkWatch, unexpected};
@@ -47,7 +47,7 @@ impl Tap {
         link_watch::check_mtu(name, interface.mtu().map_err(unexpected)?, options.mtu)
     }
 
-    fn attach(&self, queues: usize) -> io::Result<Vec<Device>> {
+    fn attach(&self, queues: usize) -> io::Result<Vec<Ends>> {
         let open = |multi_queue| Device::open(&self.name, multi_queue, self.offloads);
         // A TAP that was made beforehand takes only the mode that it was made in.
         let (first, multi_queue) = match open(queues > 1) {
@@ -55,7 +55,12 @@ impl Tap {
             first => (first, queues > 1),
         };
         let others = (1..if multi_queue { queues } else { 1 }).map(|_| open(true));
-        std::iter::once(first).chain(others).collect()
+        let ends = |reader: io::Result<Device>| {
+            let reader = reader?;
+            let writer = multi_queue.then(|| open(true)?.for_writing_only()).transpose()?;
+            Ok(Ends { reader, writer })
+        };
+        std::iter::once(first).chain(others).map(ends).collect()
     }
 
     fn explain(&self, cause: &io::Error) -> OpenError {

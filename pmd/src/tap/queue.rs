@@ -7,7 +7,7 @@ use pollwire_hugepages::{Buffer, Pool};
 use rustix::io::{Errno, readv, writev};
 
 use super::coalesce::{self, MAX_SEGMENTS};
-use super::device::Device;
+use super::device::Ends;
 use super::segment::Segmenter;
 use super::vnet::{self, Header};
 use crate::frame::{self, ETHERNET_AT, MAX_FRAME};
@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(super) struct TapQueue {
-    device: Device,
+    device: Ends,
     link: LinkView,
     pool: Pool,
     segmenter: Segmenter,
@@ -28,7 +28,7 @@ pub(super) struct TapQueue {
 }
 
 impl TapQueue {
-    pub(super) fn new(device: Device, link: LinkView, pool: Pool, offloads: bool) -> Self {
+    pub(super) fn new(device: Ends, link: LinkView, pool: Pool, offloads: bool) -> Self {
         let (segmenter, losses) = (Segmenter::new(), Losses::default());
         Self { device, link, pool, segmenter, offloads, deleted: false, losses }
     }
@@ -39,7 +39,8 @@ impl TapQueue {
         let expected = frame::longest_frame(self.link.status.mtu);
         buffer.reset(ETHERNET_AT - vnet::LEN, vnet::LEN + expected);
         let (start, rest) = self.segmenter.frame.split_at_mut(expected);
-        let read = readv(&self.device, &mut [IoSliceMut::new(buffer), IoSliceMut::new(rest)])?;
+        let read =
+            readv(&self.device.reader, &mut [IoSliceMut::new(buffer), IoSliceMut::new(rest)])?;
         let len = read.saturating_sub(vnet::LEN);
         let header = buffer.first_chunk().map(Header::read).unwrap_or_default();
         buffer.advance(vnet::LEN);
@@ -65,6 +66,7 @@ impl TapQueue {
             self.losses[loss] += 1;
             return 1;
         }
+        let writer = self.device.writer.as_ref().unwrap_or(&self.device.reader);
         let (count, outcome) = match self.offloads.then(|| coalesce::join(packets)).flatten() {
             Some(run) => {
                 let header = run.header.to_bytes();
@@ -73,11 +75,11 @@ impl TapQueue {
                     let from = if index == 0 { 0 } else { run.payload_at };
                     pieces[1 + index] = IoSlice::new(&packet[from..]);
                 }
-                (run.segments, writev(&self.device, &pieces[..=run.segments]))
+                (run.segments, writev(writer, &pieces[..=run.segments]))
             }
             None => {
                 let header = self.ready(&mut packets[0]).to_bytes();
-                (1, writev(&self.device, &[IoSlice::new(&header), IoSlice::new(&packets[0])]))
+                (1, writev(writer, &[IoSlice::new(&header), IoSlice::new(&packets[0])]))
             }
         };
         if let Err(error) = outcome {
@@ -147,11 +149,11 @@ impl Queue for TapQueue {
     fn arm(&mut self) -> bool {
         !self.segmenter.has_more()
             && !self.link.has_news()
-            && (self.deleted || self.link.watch(&self.device))
+            && (self.deleted || self.link.watch(&self.device.reader))
     }
 
     fn disarm(&mut self) {
-        self.link.wake([&self.device]);
+        self.link.wake([&self.device.reader]);
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

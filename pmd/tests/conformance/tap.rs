@@ -17,6 +17,7 @@ pub(crate) const TESTS: &[Test<'_>] = &[
     ("tap::segments_that_differ_are_not_joined", NAMESPACES, segments_that_differ_are_not_joined),
     ("tap::a_sum_inside_a_tunnel_is_finished", NAMESPACES, a_sum_inside_a_tunnel_is_finished),
     ("tap::a_missing_one_is_created_and_removed", NAMESPACES, a_missing_one_is_created_and_removed),
+    ("tap::a_reply_does_not_move_a_flow", NAMESPACES, a_reply_does_not_move_a_flow),
     ("tap::the_status_follows_the_interface", NAMESPACES, the_status_follows_the_interface),
     ("tap::refusals_name_the_fix", NAMESPACES, refusals_name_the_fix),
 ];
@@ -132,6 +133,36 @@ fn a_missing_one_is_created_and_removed() {
             end.status().address
         };
         assert_eq!(address(), address());
+    });
+}
+
+fn a_reply_does_not_move_a_flow() {
+    let namespace = quiet_namespace("");
+    namespace.enter(|| {
+        let mut end = End::open("tap:several", &options(2, None)).unwrap();
+        namespace.sh("ip address add 198.18.0.2/24 dev several
+             ip neighbor add 198.18.0.1 lladdr 02:00:00:00:00:01 dev several");
+        let socket = UdpSocket::bind("198.18.0.2:9").unwrap();
+        let way = Addressed { from: end.status().address, to: end.status().broadcast };
+        let mut used = [false; 2];
+        for port in 4000..4040 {
+            let [first, second] = [0, 1].map(|replier| {
+                let mut burst =
+                    end.burst(replier, way.to, &[way.udp(false, port, 1)], Flags::default());
+                end.queues[replier].transmit(&mut burst);
+                socket.send_to(b"flow", ("198.18.0.1", port)).unwrap();
+                let mut queue = 0;
+                wait_until("the datagram arrives", || {
+                    queue ^= 1;
+                    end.queues[queue].receive(&mut burst, 1);
+                    !burst.is_empty()
+                });
+                queue
+            });
+            assert_eq!(first, second);
+            used[first] = true;
+        }
+        assert_eq!(used, [true; 2]);
     });
 }
 

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
+use pollwire_perf::StartError;
+
 /// Why a command did not succeed. The text names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -34,5 +36,11 @@ impl Failure {
             eprintln!("error: {self}");
         }
         ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        if error.is_usage() { Self::usage(error) } else { Self::failed(error) }
     }
 }

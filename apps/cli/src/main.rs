@@ -5,8 +5,10 @@ mod ctl;
 mod failure;
 mod gateway;
 mod sa;
+mod serve;
 mod signals;
 mod table;
+mod values;
 
 use std::io;
 use std::process::ExitCode;
@@ -30,7 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Bench(bench::Arguments),
+    Bench(Box<bench::Arguments>),
+    Serve(serve::Arguments),
     Sa(sa::Arguments),
     Gateway(gateway::Arguments),
     Ctl(ctl::Arguments),
@@ -41,7 +44,8 @@ fn main() -> ExitCode {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(cli.log);
     log.with_target(false).init();
     let outcome = match cli.command {
-        Command::Bench(arguments) => bench::run(arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Serve(arguments) => serve::run(arguments),
         Command::Sa(arguments) => sa::run(arguments),
         Command::Gateway(arguments) => gateway::run(arguments),
         Command::Ctl(arguments) => ctl::run(arguments),

@@ -12,7 +12,7 @@ use crate::Limits;
 use crate::plan::{Plan, PlanError, PortId, Topology};
 
 /// What a core does when it has no work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Idle {
     /// Spins through a millisecond of quiet, then sleeps until something arrives.

@@ -29,6 +29,7 @@ pub use affinity::{CoreError, available_cores, avoid, check_cores, pin};
 pub use config::{Config, Idle, PortConfig};
 pub use control::Control;
 pub use error::RuntimeError;
+pub use port_thread::PortThread;
 pub use turn::{Core, Stopper};
 
 use crate::{Seat, Stack, host_memory};

@@ -22,14 +22,15 @@ impl ServedPort {
     }
 }
 
-/// Ends the thread and closes the port when dropped.
-pub(super) struct PortThread {
+/// Serves a port. Dropping it ends the thread and closes the port.
+pub struct PortThread {
     pub(super) served: Arc<ServedPort>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl PortThread {
-    pub(super) fn spawn(port: Box<dyn Port>, poll_cores: Vec<usize>) -> io::Result<Self> {
+    /// Starts the thread, away from `poll_cores` if it can be.
+    pub fn spawn(port: Box<dyn Port>, poll_cores: Vec<usize>) -> io::Result<Self> {
         // A copy, so that the port is not locked while the thread sleeps.
         let descriptor = port.descriptor().map(|fd| fd.try_clone_to_owned()).transpose()?;
         let served =

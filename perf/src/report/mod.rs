@@ -1,0 +1,11 @@
+//! What was measured, for people and for programs.
+
+mod environment;
+mod percentiles;
+mod record;
+pub mod table;
+pub(crate) mod units;
+
+pub use environment::Environment;
+pub use percentiles::Percentiles;
+pub use record::{FORMAT, Offered, Record, RoundTrips, WarmUp};

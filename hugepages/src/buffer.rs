@@ -73,7 +73,7 @@ impl Buffer {
     /// # Panics
     ///
     /// If they end past [`CAPACITY`].
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, headroom: usize, len: usize) {
         assert!(headroom <= CAPACITY && len <= CAPACITY - headroom);
         (self.head, self.len) = (headroom as u16, len as u16);
@@ -84,7 +84,7 @@ impl Buffer {
     /// # Panics
     ///
     /// If `count` exceeds the [`headroom`](Self::headroom).
-    #[inline]
+    #[inline(always)]
     pub fn prepend(&mut self, count: usize) -> &mut [u8] {
         assert!(count <= self.headroom());
         self.head -= count as u16;
@@ -116,7 +116,7 @@ impl Buffer {
     /// # Panics
     ///
     /// If there are fewer.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, count: usize) {
         assert!(count <= self.len());
         self.head += count as u16;
@@ -156,7 +156,7 @@ impl DerefMut for Buffer {
 }
 
 impl Drop for Buffer {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the origin came from `home`, and a handle is dropped once.
         unsafe { FreeList::push(self.home, self.origin) }

@@ -42,7 +42,7 @@ impl FreeList {
         self.origins.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&self) -> Option<NonNull<u8>> {
         let top = self.free.get().wrapping_sub(1);
         let origin = self.origins.get(top)?.get();
@@ -53,7 +53,7 @@ impl FreeList {
     /// # Safety
     ///
     /// `origin` was popped from `list` and has not been pushed since. The caller uses neither again.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn push(list: NonNull<Self>, origin: NonNull<u8>) {
         // SAFETY: a buffer is out, so the list is alive and has an empty place at `free`.
         unsafe {

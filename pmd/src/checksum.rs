@@ -11,7 +11,7 @@ pub struct Sum(u64);
 
 impl Sum {
     /// Sums `bytes`, which start at an even offset of whatever is being summed.
-    #[inline]
+    #[inline(always)]
     pub fn of(bytes: &[u8]) -> Self {
         Self(if bytes.len() < VECTOR_FROM { words(bytes) } else { long(bytes) })
     }
@@ -121,7 +121,7 @@ fn long(bytes: &[u8]) -> u64 {
 }
 
 /// The checksum `field` after a word that it covers changes (RFC 1624). A wrong sum stays wrong.
-#[inline]
+#[inline(always)]
 pub fn adjust(field: [u8; 2], old: [u8; 2], new: [u8; 2]) -> [u8; 2] {
     let [field, old, new] = [field, old, new].map(u16::from_ne_bytes);
     Sum(u64::from(!field) + u64::from(!old) + u64::from(new)).checksum()
@@ -179,12 +179,16 @@ pub(crate) fn locate(frame: &[u8], link: LinkKind) -> Option<(usize, Outline, us
 }
 
 /// Readies a frame for a link that carries no checksum status.
-#[inline]
+#[inline(always)]
 pub fn fill_frame(frame: &mut Packet, link: LinkKind) {
-    if (frame.flags.header == Checksum::Unfilled || frame.flags.transport == Checksum::Unfilled)
-        && let Some(offset) = ip_offset(frame, link)
-    {
-        fill(&mut frame.buffer[offset..], &mut frame.flags);
+    #[inline(never)]
+    fn fill_unfilled(frame: &mut Packet, link: LinkKind) {
+        if let Some(offset) = ip_offset(frame, link) {
+            fill(&mut frame.buffer[offset..], &mut frame.flags);
+        }
+    }
+    if frame.flags.header == Checksum::Unfilled || frame.flags.transport == Checksum::Unfilled {
+        fill_unfilled(frame, link);
     }
 }
 

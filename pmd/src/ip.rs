@@ -124,13 +124,7 @@ impl Outline {
     /// The source and destination in the `packet` that this outlines.
     #[inline]
     pub fn addresses(&self, packet: &[u8]) -> (IpAddr, IpAddr) {
-        if self.v6 {
-            let (both, _) = packet[8..IPV6_HEADER].as_chunks();
-            (Ipv6Addr::from_octets(both[0]).into(), Ipv6Addr::from_octets(both[1]).into())
-        } else {
-            let (both, _) = packet[12..IPV4_HEADER].as_chunks();
-            (Ipv4Addr::from_octets(both[0]).into(), Ipv4Addr::from_octets(both[1]).into())
-        }
+        addresses(packet, self.v6)
     }
 
     /// Whether there are IPv4 options or IPv6 extension headers.
@@ -148,5 +142,17 @@ impl Outline {
             _ => return None,
         };
         (self.fragment.is_none() && at + 2 <= self.len).then_some(at)
+    }
+}
+
+/// The source and destination in a `packet` that holds a whole fixed header.
+#[inline(always)]
+pub fn addresses(packet: &[u8], v6: bool) -> (IpAddr, IpAddr) {
+    if v6 {
+        let (both, _) = packet[8..IPV6_HEADER].as_chunks();
+        (Ipv6Addr::from_octets(both[0]).into(), Ipv6Addr::from_octets(both[1]).into())
+    } else {
+        let (both, _) = packet[12..IPV4_HEADER].as_chunks();
+        (Ipv4Addr::from_octets(both[0]).into(), Ipv4Addr::from_octets(both[1]).into())
     }
 }

@@ -173,8 +173,12 @@ impl Offer {
                 ring.stamp();
                 ring.want_interrupts(direction == Direction::ToServer);
                 for slot in 0..slots {
-                    ring.assign(slot as u16, 0, (offset + buffers_at + slot * stride) as u32);
-                    ring.describe(slot as u16, shape.buffer, false);
+                    ring.slots().assign(
+                        slot as u16,
+                        0,
+                        (offset + buffers_at + slot * stride) as u32,
+                    );
+                    ring.slots().describe(slot as u16, shape.buffer, false);
                 }
                 rings[direction as usize].push(Arc::new(ring));
                 script.push_back(Message::AddRing { direction, index, place, private_header: 0 });

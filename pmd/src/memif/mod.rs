@@ -14,13 +14,15 @@ mod ring;
 mod sender;
 mod server;
 mod session;
+mod slots;
 mod switchboard;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 pub use client::BareClient;
-pub use ring::{Descriptor, Ring};
+pub use ring::Ring;
+pub use slots::{Descriptor, Slots, Span};
 
 use self::client::{Client, Shape};
 use self::endpoint::Endpoint;

@@ -9,6 +9,7 @@ use pollwire_hugepages::{Buffer, Pool};
 
 use super::ring::Ring;
 use super::session::Owner;
+use super::slots::Slots;
 use crate::frame::{ETHERNET_AT, MAX_FRAME};
 use crate::{Burst, Flags, LinkKind, Loss, Losses, Packet, os};
 
@@ -40,7 +41,7 @@ impl Receiver {
     pub(super) fn new(ring: Arc<Ring>, owner: Owner) -> Self {
         ring.want_interrupts(false);
         if let Owner::Us { .. } = owner {
-            ring.head().store(ring.slots(), Release);
+            ring.head().store(ring.capacity(), Release);
         }
         Self { ring, owner, next: 0, filled: 0, returned: 0, interrupts: false }
     }
@@ -58,44 +59,31 @@ impl Receiver {
             if self.waiting() == 0 {
                 return;
             }
-            if self.waiting() > self.ring.slots() {
+            if self.waiting() > self.ring.capacity() {
                 losses[Loss::RxMalformed] += 1;
                 (self.next, self.returned) = (self.filled, self.filled);
                 return self.return_slots();
             }
         }
-        let ring = &*self.ring;
-        let (mut next, filled) = (self.next, self.filled);
-        let count = self.waiting().min(limit as u16);
-        for step in 0..count {
-            os::prefetch(ring.hint(next.wrapping_add(step)));
-        }
-        for _ in 0..count {
-            if next == filled {
-                break;
-            }
-            let Some(mut buffer) = pool.take() else { break };
-            let first = ring.descriptor(next);
-            let len = first.len as usize;
-            if !first.continues && (HEADER..=MAX_FRAME).contains(&len) {
-                next = next.wrapping_add(1);
-                buffer.reset(ETHERNET_AT, len);
-                if ring.read(first, &mut buffer) {
-                    burst.push(Packet::new(buffer, Flags::default()));
-                } else {
-                    losses[Loss::RxMalformed] += 1;
+        let wanted = usize::from(self.waiting()).min(limit);
+        let slots = self.ring.slots();
+        prefetch(slots, self.next, wanted as u16);
+        let plain = copy_plain(slots, self.next, wanted, pool, burst);
+        let mut next = self.next.wrapping_add(plain as u16);
+        for _ in plain..wanted {
+            if next != self.filled
+                && let Some(buffer) = pool.take()
+            {
+                match gather(slots, &mut next, self.filled, buffer) {
+                    Some(buffer) => burst.push(Packet::new(buffer, Flags::default())),
+                    None => losses[Loss::RxMalformed] += 1,
                 }
-            } else {
-                let whole;
-                (next, whole) = gather(ring, next, filled, buffer);
-                losses[Loss::RxMalformed] += u64::from(whole.is_none());
-                burst.extend(whole.map(|buffer| Packet::new(buffer, Flags::default())));
             }
         }
         // Nothing that is decided about a frame may come from reading the peer's copy again.
         compiler_fence(SeqCst);
         self.next = next;
-        if next.wrapping_sub(self.returned) >= RETURN_BATCH.min(ring.slots() / 16) {
+        if next.wrapping_sub(self.returned) >= RETURN_BATCH.min(self.ring.capacity() / 16) {
             self.return_slots();
         }
         if self.interrupts {
@@ -142,9 +130,9 @@ impl Receiver {
         match self.owner {
             Owner::Us { buffer } => {
                 for step in 0..self.next.wrapping_sub(self.returned) {
-                    ring.describe(self.returned.wrapping_add(step), buffer, false);
+                    ring.slots().describe(self.returned.wrapping_add(step), buffer, false);
                 }
-                ring.head().store(self.next.wrapping_add(ring.slots()), Release);
+                ring.head().store(self.next.wrapping_add(ring.capacity()), Release);
             }
             Owner::Peer => ring.tail().store(self.next, Release),
         }
@@ -152,20 +140,70 @@ impl Receiver {
     }
 }
 
-/// Joins the pieces of the frame at `next`. Gives the slot after it, and the frame if it is sound.
+/// Asks for the first line of `count` frames, so that they cross from the sender side by side.
+#[inline(always)]
+fn prefetch(slots: Slots<'_>, next: u16, count: u16) {
+    let region = slots.region(slots.descriptor(next).region);
+    for step in 0..count {
+        os::prefetch(region.hint(slots.offset(next.wrapping_add(step))));
+    }
+}
+
+/// Copies out up to `count` frames, and stops at the first that is not sound, in one piece, and
+/// in the same region as the others. Gives how many.
+///
+/// Each packet is built in its place. With `push` it would be built on the stack and read back
+/// before its stores had committed, which stalls the processor for longer than the copy takes.
 #[inline(never)]
-fn gather(ring: &Ring, mut next: u16, filled: u16, mut frame: Buffer) -> (u16, Option<Buffer>) {
+#[allow(unsafe_code)]
+fn copy_plain(
+    slots: Slots<'_>,
+    mut next: u16,
+    count: usize,
+    pool: &Pool,
+    burst: &mut Burst,
+) -> usize {
+    let index = slots.descriptor(next).region;
+    let region = slots.region(index);
+    let mut copied = 0;
+    burst.reserve(count);
+    for place in &mut burst.spare_capacity_mut()[..count] {
+        let frame = slots.descriptor(next);
+        let len = frame.len as usize;
+        if frame.continues || frame.region != index || !(HEADER..=MAX_FRAME).contains(&len) {
+            break;
+        }
+        let Some(span) = region.part(frame.offset, len) else { break };
+        let Some(mut buffer) = pool.take() else { break };
+        buffer.reset(ETHERNET_AT, len);
+        span.read(&mut buffer);
+        place.write(Packet::new(buffer, Flags::default()));
+        next = next.wrapping_add(1);
+        copied += 1;
+    }
+    // SAFETY: that many places have just been filled.
+    unsafe { burst.set_len(burst.len() + copied) };
+    copied
+}
+
+/// Joins the pieces of the frame at `next` and steps past them. Gives the frame if it is sound.
+#[inline(never)]
+fn gather(slots: Slots<'_>, next: &mut u16, filled: u16, mut frame: Buffer) -> Option<Buffer> {
     frame.reset(ETHERNET_AT, 0);
     let mut sound = true;
-    while next != filled {
-        let piece = ring.descriptor(next);
-        next = next.wrapping_add(1);
-        let len = piece.len as usize;
-        sound = sound && len <= frame.tailroom() && ring.read(piece, frame.append(len));
+    while *next != filled {
+        let piece = slots.descriptor(*next);
+        *next = next.wrapping_add(1);
+        match slots.span(piece, piece.len as usize) {
+            Some(span) if sound && span.len() <= frame.tailroom() => {
+                span.read(frame.append(span.len()))
+            }
+            _ => sound = false,
+        }
         if !piece.continues {
-            return (next, (sound && frame.len() >= HEADER).then_some(frame));
+            return (sound && frame.len() >= HEADER).then_some(frame);
         }
     }
     // A sender publishes whole frames only.
-    (next, None)
+    None
 }

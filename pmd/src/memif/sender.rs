@@ -1,57 +1,118 @@
 //! Putting frames into a ring.
+//!
+//! The cost here is in cache lines that the receiver holds. Stores commit in order, so one that
+//! waits for its line holds up all those behind it, whereas prefetches wait side by side. Each
+//! line is therefore asked for well before it is used.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::compiler_fence;
 
-use super::ring::{Descriptor, Ring};
+use super::ring::Ring;
 use super::session::Owner;
+use super::slots::Descriptor;
 use crate::frame::refusal;
-use crate::{Burst, LinkKind, Loss, Losses, Status, checksum, os};
+use crate::{Burst, LinkKind, Loss, Losses, MAX_BURST, Packet, Status, checksum, os};
+
+const HEADER: usize = LinkKind::Ethernet.header_len();
+
+/// How many free buffers can be noted at once, and so the most pieces that a frame can have.
+const WINDOW: u16 = 256;
+
+/// An empty buffer, as its slot described it.
+#[derive(Clone, Copy, Default)]
+struct Offer {
+    region: u16,
+    offset: u32,
+    capacity: u32,
+}
 
 pub(super) struct Sender {
     ring: Arc<Ring>,
     owner: Owner,
     /// The next slot to fill.
     next: u16,
+    /// The first slot whose buffer is not in `offers`.
+    noted: u16,
     /// The first slot that is not ours, as of the last look at the receiver's counter.
     limit: u16,
+    /// The buffers of the slots from `next` to `noted`.
+    ///
+    /// They are read ahead of time because the receiver's own prefetching keeps taking away the
+    /// descriptors just past those that it has been given.
+    offers: Box<[Offer; WINDOW as usize]>,
 }
 
 impl Sender {
     pub(super) fn new(ring: Arc<Ring>, owner: Owner) -> Self {
-        Self { ring, owner, next: 0, limit: 0 }
+        let offers = Box::new([Offer::default(); _]);
+        Self { ring, owner, next: 0, noted: 0, limit: 0, offers }
     }
 
     /// Sends from the front of `burst` until the ring is full.
     #[inline]
     pub(super) fn transmit(&mut self, burst: &mut Burst, status: &Status, losses: &mut Losses) {
-        if usize::from(self.room()) < burst.len() {
-            self.find_room();
-        }
         let start = self.next;
+        let count = burst.len().min(WINDOW.into()) as u16;
+        self.ring.prefetch_head();
+        self.ring.slots().lines(start, count).for_each(os::prefetch_write);
+        self.note_offers(count);
         let mut taken = 0;
-        for frame in burst.iter_mut() {
+        loop {
+            taken += self.send_plain(&mut burst[taken..], status.mtu);
+            let Some(frame) = burst.get_mut(taken) else { break };
             if let Some(loss) = refusal(frame, status) {
                 losses[loss] += 1;
-            } else if self.room() == 0 {
+            } else if !self.scatter(frame, losses) {
                 break;
-            } else {
-                checksum::fill_frame(frame, LinkKind::Ethernet);
-                let buffer = self.empty_buffer(self.next);
-                if frame.len() <= buffer.len as usize {
-                    self.fill(buffer, frame, false, losses);
-                } else if !self.scatter(frame, losses) {
-                    break;
-                }
             }
             taken += 1;
         }
         if self.next != start {
             self.publish();
-            self.prepare(self.next.wrapping_sub(start));
+            let sent = self.next.wrapping_sub(start).min(MAX_BURST as u16);
+            self.note_offers(sent);
+            let unread = self.limit.wrapping_sub(self.noted).min(sent);
+            self.ring.slots().lines(self.noted, unread).for_each(os::prefetch);
         }
-        burst.drain(..taken);
+        if taken == burst.len() {
+            // Last first, so that the next burst gets the buffers in the same order.
+            while burst.pop().is_some() {}
+        } else {
+            burst.drain(..taken);
+        }
+        if self.next != start {
+            self.ring.notify();
+        }
+    }
+
+    /// Notes the buffers of the next `count` slots, or of as many as are free.
+    #[inline(always)]
+    fn note_offers(&mut self, count: u16) {
+        if self.ready() >= count {
+            return;
+        }
+        if self.room() < count {
+            self.find_room();
+        }
+        let (slots, owner) = (self.ring.slots(), self.owner);
+        let (next, offers) = (self.next, &mut *self.offers);
+        let end = count.min(self.limit.wrapping_sub(next));
+        let (mut index, end) = (self.noted, next.wrapping_add(end));
+        let region = slots.region(slots.descriptor(index).region);
+        while index != end {
+            let Descriptor { region: number, offset, len, .. } = slots.descriptor(index);
+            let capacity = if let Owner::Us { buffer } = owner { buffer } else { len };
+            os::prefetch_write(region.hint(offset));
+            offers[usize::from(index % WINDOW)] = Offer { region: number, offset, capacity };
+            index = index.wrapping_add(1);
+        }
+        self.noted = end;
+    }
+
+    #[inline(always)]
+    fn ready(&self) -> u16 {
+        self.noted.wrapping_sub(self.next)
     }
 
     #[inline(always)]
@@ -59,79 +120,81 @@ impl Sender {
         self.limit.wrapping_sub(self.next)
     }
 
+    #[inline(always)]
+    fn offer(&self, step: u16) -> Offer {
+        self.offers[usize::from(self.next.wrapping_add(step) % WINDOW)]
+    }
+
     fn find_room(&mut self) {
-        self.limit = match self.owner {
-            Owner::Us { .. } => self.ring.tail().load(Acquire).wrapping_add(self.ring.slots()),
+        let limit = match self.owner {
+            Owner::Us { .. } => self.ring.tail().load(Acquire).wrapping_add(self.ring.capacity()),
             Owner::Peer => self.ring.head().load(Acquire),
         };
-        // A counter that makes no sense offers nothing.
-        if self.room() > self.ring.slots() {
-            self.limit = self.next;
+        // A counter that has gone backwards, or too far, offers nothing.
+        if (self.room()..=self.ring.capacity()).contains(&limit.wrapping_sub(self.next)) {
+            self.limit = limit;
         }
     }
 
-    /// A free slot's buffer, with its capacity as the length.
-    #[inline(always)]
-    fn empty_buffer(&self, index: u16) -> Descriptor {
-        let offered = self.ring.descriptor(index);
-        match self.owner {
-            Owner::Us { buffer } => Descriptor { len: buffer, ..offered },
-            Owner::Peer => offered,
-        }
-    }
-
-    /// Uses up the next slot. A buffer that is not really there goes back empty, and ends the frame.
-    #[inline(always)]
-    fn fill(
-        &mut self,
-        buffer: Descriptor,
-        bytes: &[u8],
-        continues: bool,
-        losses: &mut Losses,
-    ) -> bool {
-        let written = self.ring.write(buffer, bytes);
-        if written {
-            self.ring.describe(self.next, bytes.len() as u32, continues);
-        } else {
-            self.ring.describe(self.next, 0, false);
-            losses[Loss::TxError] += 1;
-        }
-        self.next = self.next.wrapping_add(1);
-        written
-    }
-
-    /// Spreads a frame over several slots, or returns `false` to wait for more.
+    /// Sends frames up to the first that is out of the ordinary or finds no room. Gives the count.
     #[inline(never)]
-    fn scatter(&mut self, mut frame: &[u8], losses: &mut Losses) -> bool {
-        // Writing a slot's length destroys its capacity, so first see that the frame will fit.
-        let Some(pieces) = self.pieces(frame.len()).or_else(|| {
-            self.find_room();
-            self.pieces(frame.len())
-        }) else {
-            let never = self.room() == self.ring.slots();
-            losses[Loss::TxBadLength] += u64::from(never);
-            return never;
-        };
-        for left in (0..pieces).rev() {
-            let buffer = self.empty_buffer(self.next);
-            let (piece, rest) = frame.split_at(frame.len().min(buffer.len as usize));
-            if !self.fill(buffer, piece, left > 0, losses) {
+    fn send_plain(&mut self, frames: &mut [Packet], mtu: u16) -> usize {
+        let (slots, first, offers) = (self.ring.slots(), self.next, &*self.offers);
+        let index = self.offer(0).region;
+        let (region, most) = (slots.region(index), frames.len().min(self.ready().into()));
+        let mut next = first;
+        for frame in &mut frames[..most] {
+            checksum::fill_frame(frame, LinkKind::Ethernet);
+            let (bytes, offer) = (&frame[..], &offers[usize::from(next % WINDOW)]);
+            let len = bytes.len();
+            if len.wrapping_sub(HEADER) > mtu.into()
+                || len as u32 > offer.capacity
+                || offer.region != index
+            {
+                break;
+            }
+            let Some(span) = region.part(offer.offset, len) else { break };
+            slots.describe(next, len as u32, false);
+            span.write(bytes);
+            next = next.wrapping_add(1);
+        }
+        self.next = next;
+        next.wrapping_sub(first).into()
+    }
+
+    /// Sends a frame in as many slots as it needs, or returns `false` to wait for more.
+    #[inline(never)]
+    fn scatter(&mut self, frame: &mut Packet, losses: &mut Losses) -> bool {
+        let (mut pieces, mut capacity) = (0, 0);
+        while capacity < frame.len() as u64 {
+            if pieces == WINDOW.min(self.ring.capacity()) {
+                losses[Loss::TxBadLength] += 1;
                 return true;
             }
-            frame = rest;
+            self.note_offers(pieces + 1);
+            if self.ready() == pieces {
+                return false;
+            }
+            capacity += u64::from(self.offer(pieces).capacity);
+            pieces += 1;
         }
-        // Something is left only if the peer shrank a buffer while it was on offer.
-        losses[Loss::TxError] += u64::from(!frame.is_empty());
+        checksum::fill_frame(frame, LinkKind::Ethernet);
+        let (slots, mut rest) = (self.ring.slots(), &frame[..]);
+        while !rest.is_empty() {
+            let (index, offer) = (self.next, self.offer(0));
+            self.next = index.wrapping_add(1);
+            let piece;
+            (piece, rest) = rest.split_at(rest.len().min(offer.capacity as usize));
+            let Some(span) = slots.region(offer.region).part(offer.offset, piece.len()) else {
+                // A buffer that is not really there goes back empty, and ends the frame.
+                slots.describe(index, 0, false);
+                losses[Loss::TxError] += 1;
+                break;
+            };
+            span.write(piece);
+            slots.describe(index, piece.len() as u32, !rest.is_empty());
+        }
         true
-    }
-
-    /// How many of the free slots `len` bytes need, if there are enough.
-    fn pieces(&self, mut len: usize) -> Option<u16> {
-        (1..=self.room()).find(|count| {
-            len = len
-                .saturating_sub(self.empty_buffer(self.next.wrapping_add(count - 1)).len as usize);
-            len == 0
-        })
     }
 
     #[inline]
@@ -142,20 +205,5 @@ impl Sender {
         }
         // The receiver makes up for the lack of a real fence: see its `SETTLING`.
         compiler_fence(SeqCst);
-        self.ring.notify();
-    }
-
-    /// Takes the lines that another burst of `count` would write. Stores commit in order, so one
-    /// that waits for a line holds up all those behind it; prefetches wait side by side.
-    #[inline]
-    fn prepare(&mut self, count: u16) {
-        if self.room() < count {
-            self.find_room();
-        }
-        let count = count.min(self.room());
-        self.ring.claim_slots(self.next, count);
-        for step in 0..count {
-            os::prefetch_write(self.ring.hint(self.next.wrapping_add(step)));
-        }
     }
 }

@@ -22,7 +22,7 @@ fn pair() -> (End, BareClient) {
 pub(crate) fn bad_descriptors_are_counted_drops() {
     let (mut server, client) = pair();
     let ring = &client.transmit;
-    let last = client.receive.descriptor(1023);
+    let last = client.receive.slots().descriptor(1023);
     let end = last.offset + 2048 + 64;
     // Region, offset, length, and whether it continues.
     let bad: [&[(u16, u32, u32, bool)]; _] = [
@@ -37,11 +37,11 @@ pub(crate) fn bad_descriptors_are_counted_drops() {
     ];
     let mut head = 0;
     for (case, pieces) in bad.into_iter().enumerate() {
-        assert!(ring.write(last, &frame(case, 64)));
+        ring.slots().span(last, 64).unwrap().write(&frame(case, 64));
         for &(region, offset, len, continues) in pieces.iter().chain([&(0, last.offset, 64, false)])
         {
-            ring.assign(head, region, offset);
-            ring.describe(head, len, continues);
+            ring.slots().assign(head, region, offset);
+            ring.slots().describe(head, len, continues);
             head += 1;
         }
         ring.head().store(head, Release);
@@ -49,7 +49,7 @@ pub(crate) fn bad_descriptors_are_counted_drops() {
         assert_eq!(server.queues[0].losses()[Loss::RxMalformed], case as u64 + 1);
     }
     // A chain with no end, and then a counter far beyond the ring.
-    ring.describe(head, 64, true);
+    ring.slots().describe(head, 64, true);
     for step in [1, 2000] {
         ring.head().store(head + step, Release);
         assert!(server.receive().is_empty());
@@ -63,13 +63,13 @@ pub(crate) fn bad_offers_are_counted_drops() {
     let ring = &client.receive;
     ring.head().store(5000, Release);
     assert!(!server.send(0, &frame(0, 64)));
-    ring.assign(0, 0, u32::MAX - 10);
-    ring.assign(1, 3, 0);
+    ring.slots().assign(0, 0, u32::MAX - 10);
+    ring.slots().assign(1, 3, 0);
     ring.head().store(3, Release);
     assert!((0..3).all(|seed| server.send(0, &frame(seed, 64))));
     assert_eq!(server.queues[0].losses()[Loss::TxError], 2);
     assert_eq!(ring.tail().load(Acquire), 3);
-    assert_eq!([0, 1, 2].map(|slot| ring.descriptor(slot).len), [0, 0, 64]);
+    assert_eq!([0, 1, 2].map(|slot| ring.slots().descriptor(slot).len), [0, 0, 64]);
 }
 
 pub(crate) fn random_ring_contents_are_survived() {
@@ -93,8 +93,8 @@ pub(crate) fn random_ring_contents_are_survived() {
         for ring in [&client.transmit, &client.receive] {
             let mut head = ring.tail().load(Acquire);
             for &(region, offset, len, continues) in &slots {
-                ring.assign(head, region, offset);
-                ring.describe(head, len, continues);
+                ring.slots().assign(head, region, offset);
+                ring.slots().describe(head, len, continues);
                 head = head.wrapping_add(1);
             }
             ring.head().store(head.wrapping_add(leap), Release);

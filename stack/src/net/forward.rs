@@ -10,6 +10,7 @@ use super::egress::ethertype_of;
 use super::icmp::Complaint;
 use super::ingress::Header;
 use super::link::Link;
+use super::shortcuts::Shortcut;
 use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Network, options};
@@ -28,11 +29,13 @@ impl Network {
             Ok(exit) => exit,
             Err(reason) => return self.reject(packet, reason, way),
         };
-        count_hop(&mut packet, outline);
-        if outline.protocol == protocol::TCP
-            && packet.get(outline.payload_at + 13).is_some_and(|flags| flags & TCP_SYN != 0)
-            && self.plan.topology().clamp_mss
+        if let Next::Neighbor(neighbor) = next
+            && self.plan.allows_shortcuts()
         {
+            self.ways.put_shortcut(header.destination, Shortcut { interface: to.index, neighbor });
+        }
+        count_hop(&mut packet, outline);
+        if is_syn(&packet, outline) && self.plan.topology().clamp_mss {
             clamp_mss(&mut packet, *outline, from.mtu.min(to.mtu));
         }
         if outline.len <= to.mtu.into() {
@@ -74,10 +77,9 @@ impl Network {
             true => None,
             false => self.consult_rules(packet, *header, from, to)?,
         };
-        let same_side = from.partition == to.partition || from.partition == 0 || to.partition == 0;
         match verdict {
             Some(Action::Deny) => return Err(Discard::DeniedByRule),
-            None if !same_side => return Err(Discard::DeniedBetweenPartitions),
+            None if !from.is_on_the_side_of(to) => return Err(Discard::DeniedBetweenPartitions),
             _ => {}
         }
         if packet[hop_limit_at(outline)] <= 1 {
@@ -131,17 +133,23 @@ impl Network {
 
 /// Link-local addresses of either version (RFC 3927 §2.7, RFC 4291 §2.5.6).
 #[inline(always)]
-fn stays_on_link(address: IpAddr) -> bool {
+pub(super) fn stays_on_link(address: IpAddr) -> bool {
     is_scoped(address) || matches!(address, IpAddr::V4(address) if address.is_link_local())
 }
 
 #[inline(always)]
-fn hop_limit_at(outline: &Outline) -> usize {
+pub(super) fn hop_limit_at(outline: &Outline) -> usize {
     if outline.v6 { 7 } else { 8 }
 }
 
 #[inline(always)]
-fn count_hop(packet: &mut Packet, outline: &Outline) {
+pub(super) fn is_syn(packet: &[u8], outline: &Outline) -> bool {
+    outline.protocol == protocol::TCP
+        && packet.get(outline.payload_at + 13).is_some_and(|flags| flags & TCP_SYN != 0)
+}
+
+#[inline(always)]
+pub(super) fn count_hop(packet: &mut [u8], outline: &Outline) {
     if outline.v6 {
         packet[7] -= 1;
     } else if let Some([.., ttl, protocol, high, low]) = packet.first_chunk_mut::<12>() {

@@ -72,7 +72,6 @@ impl Network {
 
     #[inline(never)]
     fn receive_burst(&mut self, port: PortId, upper: &mut impl Upper) {
-        let untagged = self.link(port.into());
         let mut frames = mem::take(&mut self.arrivals);
         let Some(attachment) = self.ports.get_mut(port) else { return };
         let ours = attachment.status.address;
@@ -83,7 +82,16 @@ impl Network {
         attachment.counters.rx_bytes += frames.iter().map(|frame| frame.len() as u64).sum::<u64>();
         self.tally.counters.received += frames.len() as u64;
 
-        for mut frame in frames.drain(..) {
+        let mut exits = [None; MAX_BURST];
+        if self.plan.allows_shortcuts() {
+            self.route_express(&mut frames, port, &ours, &mut exits);
+        }
+        let untagged = if frames.is_empty() { None } else { self.link(port.into()) };
+        for (index, mut frame) in frames.drain(..).enumerate() {
+            if let Some(&Some(exit)) = exits.get(index) {
+                self.send_express(frame, exit);
+                continue;
+            }
             let arrival = link::strip(&mut frame, &ours).and_then(|(vlan, kind)| {
                 let link = if vlan == 0 { untagged } else { self.link(InterfaceId { port, vlan }) };
                 Ok((link.ok_or(Discard::NoInterface)?, kind))

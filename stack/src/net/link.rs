@@ -17,16 +17,29 @@ pub(super) struct Link {
     pub(super) partition: u16,
 }
 
-/// How a frame is addressed to a neighbor or a group. Each kind of link uses one of the fields.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Adjacency {
-    pub(super) destination: Destination,
-    mac: [u8; 6],
+impl Link {
+    /// Whether traffic between the two needs no rule to allow it: they are not two partitions.
+    #[inline]
+    pub(super) fn is_on_the_side_of(self, other: Self) -> bool {
+        self.partition == other.partition || self.partition == 0 || other.partition == 0
+    }
 }
+
+/// How a frame is addressed to a neighbor or a group: a MAC address, or a queue's [`Destination`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Adjacency([u8; 6]);
 
 impl Adjacency {
     pub(super) fn new(address: &LinkAddress, destination: Destination) -> Self {
-        Self { destination, mac: address.as_bytes().try_into().unwrap_or_default() }
+        let [a, b, c, d] = destination.0.to_ne_bytes();
+        Self(address.as_bytes().try_into().unwrap_or([a, b, c, d, 0, 0]))
+    }
+
+    /// Means something on IPoIB only.
+    #[inline]
+    pub(super) fn destination(self) -> Destination {
+        let [bytes @ .., _, _] = self.0;
+        Destination(u32::from_ne_bytes(bytes))
     }
 }
 
@@ -38,30 +51,95 @@ pub(super) fn partition(broadcast: &LinkAddress) -> u16 {
     }
 }
 
+/// What a received frame's link header says.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) header_len: usize,
+    pub(super) vlan: u16,
+    /// The EtherType.
+    pub(super) kind: u16,
+    pub(super) multicast: bool,
+}
+
+/// Reads the link header of a frame that arrived at `ours`.
+#[inline(always)]
+pub(super) fn parse(frame: &Packet, ours: &LinkAddress) -> Result<Arrival, Discard> {
+    let multicast = frame.flags.multicast;
+    let LinkAddress::Ethernet(ours) = ours else {
+        let &[high, low, _, _] = frame.first_chunk().ok_or(Discard::Malformed)?;
+        return Ok(Arrival {
+            header_len: 4,
+            vlan: 0,
+            kind: u16::from_be_bytes([high, low]),
+            multicast,
+        });
+    };
+    // Whatever we speak is longer than a tagged header.
+    let header: &[u8; 18] = frame.first_chunk().ok_or(Discard::Malformed)?;
+    let word = |at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
+    let to_another = header[..6] != ours.0;
+    if to_another && header[0] & 1 == 0 {
+        return Err(Discard::NotForUs);
+    }
+    let multicast = multicast || to_another;
+    Ok(match word(12) {
+        ethertype::VLAN => {
+            Arrival { header_len: 18, vlan: word(14) & 0xfff, kind: word(16), multicast }
+        }
+        kind => Arrival { header_len: 14, vlan: 0, kind, multicast },
+    })
+}
+
+/// Recognises the frames whose link header is the same as a given one's, but for its sender.
+pub(super) struct Likeness {
+    /// The masks and values of the words at bytes 0 and 12.
+    masks: [u64; 2],
+    values: [u64; 2],
+    header_len: u8,
+}
+
+impl Likeness {
+    #[inline(always)]
+    pub(super) fn of(frame: &[u8], header_len: usize) -> Option<Self> {
+        let first = |bytes: usize| (1 << (8 * bytes)) - 1;
+        let masks = match header_len.checked_sub(12) {
+            Some(tag_and_kind) => [first(6), first(tag_and_kind)],
+            None => [first(2), 0],
+        };
+        let words = Self::words(frame)?;
+        Some(Self {
+            masks,
+            values: [words[0] & masks[0], words[1] & masks[1]],
+            header_len: header_len as u8,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn header_len(&self) -> usize {
+        self.header_len.into()
+    }
+
+    #[inline(always)]
+    pub(super) fn matches(&self, frame: &[u8]) -> bool {
+        Self::words(frame).is_some_and(|words| {
+            words[0] & self.masks[0] == self.values[0] && words[1] & self.masks[1] == self.values[1]
+        })
+    }
+
+    #[inline(always)]
+    fn words(frame: &[u8]) -> Option<[u64; 2]> {
+        let start: &[u8; 20] = frame.first_chunk()?;
+        Some([u64::from_le_bytes(*start.first_chunk()?), u64::from_le_bytes(*start.last_chunk()?)])
+    }
+}
+
 /// Takes the link header off a frame that arrived at `ours`, and gives its VLAN and EtherType.
 #[inline(always)]
 pub(super) fn strip(frame: &mut Packet, ours: &LinkAddress) -> Result<(u16, u16), Discard> {
-    let LinkAddress::Ethernet(ours) = ours else {
-        let &[high, low, _, _] = frame.first_chunk().ok_or(Discard::Malformed)?;
-        frame.advance(4);
-        return Ok((0, u16::from_be_bytes([high, low])));
-    };
-    // Whatever we speak is longer than a tagged header.
-    let header: [u8; 18] = *frame.first_chunk().ok_or(Discard::Malformed)?;
-    let word = |at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
-    if header[..6] != ours.0 {
-        if header[0] & 1 == 0 {
-            return Err(Discard::NotForUs);
-        }
-        frame.flags.multicast = true;
-    }
-    if word(12) == ethertype::VLAN {
-        frame.advance(18);
-        Ok((word(14) & 0xfff, word(16)))
-    } else {
-        frame.advance(14);
-        Ok((0, word(12)))
-    }
+    let Arrival { header_len, vlan, kind, multicast } = parse(frame, ours)?;
+    frame.flags.multicast = multicast;
+    frame.advance(header_len);
+    Ok((vlan, kind))
 }
 
 /// Puts a link header on a packet from `ours`.
@@ -70,15 +148,20 @@ pub(super) fn frame(packet: &mut Packet, ours: &LinkAddress, vlan: u16, to: Adja
     let [high, low] = kind.to_be_bytes();
     let LinkAddress::Ethernet(ours) = ours else {
         packet.prepend(4).copy_from_slice(&[high, low, 0, 0]);
-        packet.peer = to.destination;
+        packet.peer = to.destination();
         return;
     };
-    packet.prepend(2).copy_from_slice(&[high, low]);
-    if vlan != 0 {
+    let header = if vlan == 0 {
+        let header = packet.prepend(14);
+        header[12..].copy_from_slice(&[high, low]);
+        header
+    } else {
+        let header = packet.prepend(18);
         let tag = u32::from(ethertype::VLAN) << 16 | u32::from(vlan);
-        packet.prepend(4).copy_from_slice(&tag.to_be_bytes());
-    }
-    let addresses = packet.prepend(12);
-    addresses[..6].copy_from_slice(&to.mac);
-    addresses[6..].copy_from_slice(&ours.0);
+        header[12..16].copy_from_slice(&tag.to_be_bytes());
+        header[16..].copy_from_slice(&[high, low]);
+        header
+    };
+    header[..6].copy_from_slice(&to.0);
+    header[6..12].copy_from_slice(&ours.0);
 }

@@ -2,10 +2,12 @@
 //!
 //! A frame goes from [`ports`] through [`ingress`], then to [`forward`] or [`local`]. Whatever
 //! leaves, forwarded or made here, asks [`way`] and goes through [`egress`] back to a port.
+//! Plain packets to a destination that has been forwarded to before take [`express`] instead.
 
 mod bucket;
 mod cores;
 mod egress;
+mod express;
 mod forward;
 mod fragment;
 mod groups;
@@ -21,6 +23,7 @@ mod ports;
 mod reassembly;
 mod reconfigure;
 mod send;
+mod shortcuts;
 mod tally;
 mod timers;
 mod upper;

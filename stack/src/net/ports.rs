@@ -62,6 +62,16 @@ impl Attachment {
         }
     }
 
+    /// Queues all of `frames`, for which there is [`room`](Self::room).
+    #[inline]
+    pub(super) fn append(&mut self, frames: &mut Burst) {
+        self.counters.tx_bytes += frames.iter().map(|frame| frame.len() as u64).sum::<u64>();
+        self.outgoing.append(frames);
+        if self.outgoing.len() >= MAX_BURST {
+            self.transmit();
+        }
+    }
+
     /// Offers the waiting frames to the driver, and says how many it took.
     pub(super) fn transmit(&mut self) -> usize {
         let Some(queue) = &mut self.queue else { return 0 };
@@ -87,7 +97,7 @@ impl Attachment {
 
     pub(super) fn close(&mut self, adjacency: Adjacency) {
         if let Some(queue) = &mut self.queue {
-            queue.close_destination(adjacency.destination);
+            queue.close_destination(adjacency.destination());
         }
     }
 

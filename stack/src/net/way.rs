@@ -117,8 +117,14 @@ impl Network {
 
     #[inline]
     pub(super) fn link(&self, id: InterfaceId) -> Option<Link> {
-        let (index, port) = (self.plan.index_of(id)?, self.ports.get(id.port)?);
-        let limit = self.plan.topology().interfaces[index].mtu.unwrap_or(u16::MAX);
+        self.link_at(self.plan.index_of(id)?)
+    }
+
+    /// The link of the plan's interface number `index`.
+    #[inline]
+    pub(super) fn link_at(&self, index: usize) -> Option<Link> {
+        let &Interface { id, mtu, .. } = self.plan.topology().interfaces.get(index)?;
+        let (port, limit) = (self.ports.get(id.port)?, mtu.unwrap_or(u16::MAX));
         Some(Link {
             id,
             index: index as u16,

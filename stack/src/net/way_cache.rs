@@ -5,6 +5,7 @@ use alloc::vec;
 use core::net::IpAddr;
 
 use super::fold;
+use super::shortcuts::{Shortcut, Shortcuts};
 use super::way::Way;
 
 #[derive(Clone, Copy)]
@@ -18,6 +19,7 @@ struct Entry<A> {
 pub(super) struct WayCache {
     ipv4: Box<[Entry<[u8; 4]>]>,
     ipv6: Box<[Entry<[u8; 16]>]>,
+    shortcuts: Shortcuts,
     /// Entries of any other epoch are void.
     epoch: u32,
 }
@@ -28,7 +30,7 @@ impl WayCache {
             vec![Entry { address: A::default(), epoch: 0, way: Way::Local }; count].into()
         }
         let count = destinations.next_power_of_two();
-        Self { ipv4: empty(count), ipv6: empty(count), epoch: 1 }
+        Self { ipv4: empty(count), ipv6: empty(count), shortcuts: Shortcuts::new(count), epoch: 1 }
     }
 
     /// Hosts of one subnet get neighboring places, and so share cache lines.
@@ -64,8 +66,22 @@ impl WayCache {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn shortcuts(&self) -> &Shortcuts {
+        &self.shortcuts
+    }
+
+    /// Makes a shortcut, unless the way is one that is never cached because it depends on the flow.
+    #[inline(never)]
+    pub(super) fn put_shortcut(&mut self, address: IpAddr, shortcut: Shortcut) {
+        if self.get(address).is_some() {
+            self.shortcuts.put(address, shortcut);
+        }
+    }
+
     /// Forgets everything, in constant time.
     pub(super) fn clear(&mut self) {
+        self.shortcuts.clear();
         self.epoch = self.epoch.wrapping_add(1);
         if self.epoch == 0 {
             self.ipv4.iter_mut().for_each(|entry| entry.epoch = 0);

@@ -122,16 +122,26 @@ impl Plan {
         Some(ipnet::IpNet::new(destination, len).ok()?.trunc())
     }
 
-    /// Whether `source` is ours or a subnet's broadcast address, which no neighbor may send from.
+    /// Whether packets are forwarded with no rule to consult, so that a destination decides all.
     #[inline]
+    pub(crate) fn allows_shortcuts(&self) -> bool {
+        self.topology.forwarding && self.topology.rules.is_empty()
+    }
+
+    /// Whether `source` is ours or a subnet's broadcast address, which no neighbor may send from.
+    #[inline(always)]
     pub(crate) fn is_forged(&self, source: IpAddr) -> bool {
         let last = usize::from(last_byte(source));
-        self.own_last_bytes[last / 32] >> (last % 32) & 1 != 0
-            && matches!(self.route(source), Some(Target::Local | Target::Broadcast(_)))
+        self.own_last_bytes[last / 32] >> (last % 32) & 1 != 0 && self.is_ours_or_broadcast(source)
+    }
+
+    #[cold]
+    fn is_ours_or_broadcast(&self, source: IpAddr) -> bool {
+        matches!(self.route(source), Some(Target::Local | Target::Broadcast(_)))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn last_byte(address: IpAddr) -> u8 {
     match address {
         IpAddr::V4(address) => address.octets()[3],
@@ -140,7 +150,7 @@ fn last_byte(address: IpAddr) -> u8 {
 }
 
 /// Whether `address` can name one host on a link (RFC 1812 §5.3.7, RFC 4291 §2.5).
-#[inline]
+#[inline(always)]
 pub(crate) fn is_host_address(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => !matches!(address.octets()[0], 0 | 127 | 224..),
@@ -150,7 +160,7 @@ pub(crate) fn is_host_address(address: IpAddr) -> bool {
 }
 
 /// Whether `address` is in `fe80::/10`, and so means something on one link only.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_scoped(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod cores;
+mod express;
 mod forwarding;
 mod hostile;
 mod lab;

@@ -38,6 +38,9 @@ struct Arguments {
     /// List the rows and exit
     #[arg(long)]
     list: bool,
+    /// Run only pollwire and print no table, as when profiling
+    #[arg(long)]
+    alone: bool,
     /// How many times to run each program
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -83,7 +86,9 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut trials = Vec::new();
-    for trial in rows.iter().flat_map(|row| row.trials()) {
+    for trial in
+        rows.iter().flat_map(|row| if arguments.alone { vec![row.ours] } else { row.trials() })
+    {
         if !trials.contains(&trial) {
             trials.push(trial);
         }
@@ -114,7 +119,9 @@ fn main() -> ExitCode {
             }
         }
     }
-    print!("{}\n{}", report::table(&rows, &results), site.describe(arguments.rounds));
+    if !arguments.alone {
+        print!("{}\n{}", report::table(&rows, &results), site.describe(arguments.rounds));
+    }
     if results.failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -9,6 +9,9 @@ use super::traffic::FRAME;
 use super::{Sink, Source, Tally, Traffic};
 use crate::site::Site;
 
+/// With more at a time, the generator and the router would take turns instead of overlapping.
+const MOST_DRAINED: u16 = 64;
+
 pub(crate) struct Bare {
     client: BareClient,
     /// The next slot to look at, in a sink.
@@ -25,10 +28,11 @@ impl Bare {
     pub(crate) fn replaying(site: &Site, traffic: &Traffic) -> Self {
         let source = Self::connect(site, 0);
         let ring = &source.client.transmit;
-        assert_eq!(traffic.len(), usize::from(ring.slots()));
-        for slot in 0..ring.slots() {
-            assert!(ring.write(ring.descriptor(slot), traffic.frame(slot.into())));
-            ring.describe(slot, FRAME as u32, false);
+        assert_eq!(traffic.len(), usize::from(ring.capacity()));
+        let slots = ring.slots();
+        for slot in 0..ring.capacity() {
+            slots.span(slots.descriptor(slot), FRAME).unwrap().write(traffic.frame(slot.into()));
+            slots.describe(slot, FRAME as u32, false);
         }
         source.offer();
         source
@@ -43,7 +47,7 @@ impl Bare {
 
     fn offer(&self) {
         let ring = &self.client.receive;
-        ring.head().store(self.next.wrapping_add(ring.slots()), Release);
+        ring.head().store(self.next.wrapping_add(ring.capacity()), Release);
     }
 }
 
@@ -59,20 +63,24 @@ impl Source for Bare {
 impl Sink for Bare {
     fn drain(&mut self, tally: &mut Tally<'_>) {
         let ring = &*self.client.receive;
-        let filled = ring.tail().load(Acquire);
-        if filled == self.next {
-            return;
+        let waiting = ring.tail().load(Acquire).wrapping_sub(self.next);
+        if waiting == 0 {
+            // The two cores may be threads of one, and a spinning thread slows the other.
+            return std::hint::spin_loop();
         }
+        let filled = self.next.wrapping_add(waiting.min(MOST_DRAINED));
+        let slots = ring.slots();
         while self.next != filled {
-            let arrived = ring.descriptor(self.next);
+            let arrived = slots.descriptor(self.next);
             if arrived.len == FRAME as u32 && tally.count() {
                 let mut frame = [0; FRAME];
-                assert!(ring.read(arrived, &mut frame));
+                let span = slots.span(arrived, FRAME).unwrap();
+                span.read(&mut frame);
                 tally.check(&frame);
                 // Wiped, so that a router cannot pass with what it wrote a lap ago.
-                assert!(ring.write(arrived, &[0; FRAME]));
+                span.write(&[0; FRAME]);
             }
-            ring.describe(self.next, self.client.buffer, false);
+            slots.describe(self.next, self.client.buffer, false);
             self.next = self.next.wrapping_add(1);
         }
         self.offer();

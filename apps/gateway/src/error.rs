@@ -20,6 +20,9 @@ pub enum Error {
     /// A core, a port or memory is not to be had.
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
+    /// An interface cannot pass frames.
+    #[error("interface {0:?} is down; `pollwire ctl status` says what it waits for")]
+    LinkDown(String),
     /// The kernel will not show its routes.
     #[error(
         "cannot read the kernel's routing table: {0}; allow AF_NETLINK sockets, or remove `kernel_table`"
@@ -57,7 +60,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Config(_) | Self::Plan(_) | Self::Refused(_) => true,
-            Self::KernelTable(_) | Self::Listen { .. } => false,
+            Self::LinkDown(_) | Self::KernelTable(_) | Self::Listen { .. } => false,
             Self::Runtime(error) => error.is_usage(),
         }
     }

@@ -41,8 +41,9 @@ impl Gateway {
         let handle = Handle::new(runtime.control().clone(), sources, plan, relay);
 
         let follow = |table| {
-            let handle = handle.clone();
-            Follower::start(table, move |routes| handle.learn(routes)).map_err(Error::KernelTable)
+            let (cores, handle) = (handle.control().cores().to_vec(), handle.clone());
+            Follower::start(table, cores, move |routes| handle.learn(routes))
+                .map_err(Error::KernelTable)
         };
         let _follower = startup.kernel_table.map(follow).transpose()?;
         let _servers = [

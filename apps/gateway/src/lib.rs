@@ -23,7 +23,7 @@ mod server;
 mod sources;
 pub mod view;
 
-pub use config::{Config, ConfigError, MAX_FILE_BYTES, Startup};
+pub use config::{Config, ConfigError, DEFAULT_BUFFERS, MAX_FILE_BYTES, Startup};
 pub use error::Error;
 pub use gateway::Gateway;
 pub use handle::Handle;

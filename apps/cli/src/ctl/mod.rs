@@ -33,12 +33,22 @@ pub(crate) struct Arguments {
 enum Action {
     /// Show the gateway and its interfaces
     Status,
+    /// Exit with 0 only if every poll core is turning and the links are up
+    Health {
+        /// The interfaces whose links count [default: all]
+        #[arg(value_name = "INTERFACE")]
+        interfaces: Vec<String>,
+    },
     /// Show packets by core, port and reason for a drop
     Counters,
     /// List the stations on the gateway's links
     Neighbors,
     /// List the routes
-    Routes,
+    Routes {
+        /// List instead what is left out of the kernel's table, and why
+        #[arg(long)]
+        skipped: bool,
+    },
     /// Show the route, neighbor, path, partition, MTU and last drop for an address
     Explain {
         /// The address
@@ -93,9 +103,11 @@ pub(crate) fn run(Arguments { action, socket, json }: Arguments) -> Result<(), F
     let gateway = Gateway { socket: &socket, json };
     match action {
         Action::Status => gateway.show(Request::Status, text::status),
+        Action::Health { interfaces } => gateway.order(Request::Health { interfaces }),
         Action::Counters => gateway.show(Request::Counters, text::counters),
         Action::Neighbors => gateway.list(Request::Neighbors, text::neighbors),
-        Action::Routes => gateway.list(Request::Routes, text::routes),
+        Action::Routes { skipped: true } => gateway.list(Request::SkippedRoutes, text::skipped),
+        Action::Routes { skipped: false } => gateway.list(Request::Routes, text::routes),
         Action::Explain { address } => {
             gateway.show(Request::Explain { address }, text::explanation)
         }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::iter;
 
 use pollwire_gateway::view::{
-    Counters, Exit, Explanation, Interface, Neighbor, Reasons, Route, Status, Via,
+    Counters, Exit, Explanation, Interface, Neighbor, Reasons, Route, SkippedRoute, Status, Via,
 };
 
 use crate::table;
@@ -126,6 +126,10 @@ pub(super) fn routes(out: &mut impl Write, routes: &[Route]) -> io::Result<()> {
         route.via.iter().map(line)
     });
     headed(out, "to via interface origin", lines)
+}
+
+pub(super) fn skipped(out: &mut impl Write, routes: &[SkippedRoute]) -> io::Result<()> {
+    headed(out, "to reason", routes.iter().map(|route| cells![route.to, route.reason]))
 }
 
 pub(super) fn explanation(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {

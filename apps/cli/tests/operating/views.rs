@@ -27,6 +27,9 @@ pub(crate) fn tables_and_json() {
     assert_eq!((&status["routes"], &status["neighbors"]), (&json!(1), &json!(2)));
     assert_eq!(status["interfaces"][1]["mtu"], 2044);
     assert_line(&gateway.ctl("status"), "right up 2044 0xffff 198.18.1.1/24");
+    gateway.ctl("health left right");
+    gateway.refuses("ctl health", 1, "\"lonely\" is down");
+    gateway.refuses("ctl health lefft", 2, "no interface");
 
     let counters = &gateway.json("counters")[0];
     assert_eq!(counters["forwarded"], sent);

@@ -19,7 +19,7 @@ use pollwire_stack::runtime::PortConfig;
 pub(crate) use interfaces::UnknownInterface;
 use source::Fault;
 pub use source::{ConfigError, MAX_FILE_BYTES};
-pub use startup::Startup;
+pub use startup::{DEFAULT_BUFFERS, Startup};
 use value::Value;
 
 /// The version of the format. Keys are added without changing it.

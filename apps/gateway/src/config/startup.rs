@@ -8,8 +8,8 @@ use pollwire_stack::runtime::{Idle, check_cores};
 
 use super::{Fault, Value};
 
-/// Enough for packets in flight and for two `verbs` ports that a reload adds.
-const DEFAULT_BUFFERS: usize = 2560;
+/// Each core's spare buffers: enough for packets in flight and two `verbs` ports that a reload adds.
+pub const DEFAULT_BUFFERS: usize = 2560;
 
 /// The settings that are fixed once the gateway runs.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -25,12 +25,16 @@ use crate::capture::{Options, Totals};
 pub enum Request {
     /// Gives a [`Status`](crate::view::Status).
     Status,
+    /// Calls [`Handle::check_health`](crate::Handle::check_health).
+    Health { interfaces: Vec<String> },
     /// Gives [`Counters`](crate::view::Counters).
     Counters,
     /// Gives a list of [`Neighbor`](crate::view::Neighbor).
     Neighbors,
     /// Gives a list of [`Route`](crate::view::Route).
     Routes,
+    /// Gives a list of [`SkippedRoute`](crate::view::SkippedRoute).
+    SkippedRoutes,
     /// Gives an [`Explanation`](crate::view::Explanation).
     Explain { address: IpAddr },
     /// Calls [`Handle::reload`](crate::Handle::reload).

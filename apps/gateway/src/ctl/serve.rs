@@ -58,9 +58,11 @@ pub(crate) fn serve(handle: &Handle, client: UnixStream, place: Place) -> io::Re
     };
     match request {
         Request::Status => answer(&client, handle.status()),
+        Request::Health { interfaces } => answer(&client, handle.check_health(&interfaces)),
         Request::Counters => answer(&client, handle.counters()),
         Request::Neighbors => answer(&client, handle.neighbors()),
         Request::Routes => answer(&client, Ok(handle.routes())),
+        Request::SkippedRoutes => answer(&client, handle.skipped_routes()),
         Request::Explain { address } => answer(&client, handle.explain(address)),
         Request::Reload => answer(&client, handle.reload()),
         Request::AddAddress { address, prefix_len, interface } => {

@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 
 use pollwire_pmd::Wakeup;
 use pollwire_stack::IpNet;
+use pollwire_stack::runtime::avoid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Error;
 use netlink::Netlink;
-use table::Skip;
-pub(crate) use table::{Skipped, Table};
+pub(crate) use table::{Skip, Skipped, Table};
 
 /// The least time between two readings, in which a daemon's changes gather.
 const GATHER: Duration = Duration::from_millis(20);
@@ -34,6 +34,7 @@ impl Follower {
     /// Hands `learn` the table with this `id` once before returning, and again whenever it changes.
     pub(crate) fn start(
         id: u32,
+        poll_cores: Vec<usize>,
         learn: impl FnMut(Table) -> Result<Skipped, Error> + Send + 'static,
     ) -> io::Result<Self> {
         let (latest, learned, skipped) = Default::default();
@@ -42,6 +43,7 @@ impl Follower {
         let stop = Arc::new(Wakeup::new()?);
         let stopped = stop.clone();
         let thread = thread::Builder::new().name("routes".into()).spawn(move || {
+            avoid(&poll_cores);
             let mut pause = GATHER;
             while sleep(&stopped, pause) && (stale || reader.netlink.wait(&stopped)) {
                 let started = Instant::now();

@@ -14,7 +14,7 @@ use pollwire_stack::plan::{InterfaceId, Plan};
 pub use counters::{CoreCounters, Counters, Fates, PortCounters, Reasons};
 pub use explain::{Exit, Explanation, LastDrop};
 pub use status::{Interface, Reloads, Status};
-pub use tables::{Neighbor, NeighborState, Origin, Route, Via};
+pub use tables::{Neighbor, NeighborState, Origin, Route, SkippedRoute, Via};
 
 use crate::sources::Sources;
 

@@ -102,6 +102,21 @@ impl Handle {
         })
     }
 
+    /// Succeeds if every core answers and the `named` interfaces, or else all, have their links.
+    /// Unlike [`status`](Self::status), this never waits for a port's slow work.
+    pub fn check_health(&self, named: &[String]) -> Result<(), Error> {
+        let config = self.config();
+        named.iter().try_for_each(|name| config.interface(name).map(drop))?;
+        self.control().call_each(|_| ())?;
+        let meant = |it: &&plan::Interface| named.is_empty() || named.contains(&it.name);
+        let meant: Vec<_> = config.topology.interfaces.iter().filter(meant).collect();
+        let ports: Vec<_> = meant.iter().map(|interface| interface.id.port).collect();
+        let down = self.control().call(0, move |stack| {
+            ports.iter().position(|&port| stack.port(port).is_some_and(|(link, _)| !link.up))
+        })?;
+        down.map_or(Ok(()), |index| Err(Error::LinkDown(meant[index].name.clone())))
+    }
+
     pub(crate) fn interface(
         &self,
         snapshot: &Snapshot,

@@ -51,6 +51,15 @@ pub struct Route {
     pub via: Vec<Via>,
 }
 
+/// A route of the kernel's table, or one of its next hops, that is not in use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SkippedRoute {
+    /// The prefix.
+    pub to: IpNet,
+    /// Why, with the fix if there is one.
+    pub reason: String,
+}
+
 /// Where a route comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -137,5 +146,11 @@ impl Handle {
         routes.sort_by_key(|route| route.to);
         routes.dedup();
         routes
+    }
+
+    /// What is left out of the kernel's table, by prefix.
+    pub fn skipped_routes(&self) -> Result<Vec<SkippedRoute>, Error> {
+        let skipped = self.sources().topology()?.1.into_iter();
+        Ok(skipped.map(|(to, reason)| SkippedRoute { to, reason: reason.to_string() }).collect())
     }
 }

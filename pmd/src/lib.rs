@@ -19,6 +19,8 @@ mod link_watch;
 #[cfg(feature = "std")]
 pub mod memif;
 #[cfg(feature = "std")]
+mod needs;
+#[cfg(feature = "std")]
 mod os;
 mod packet;
 #[cfg(feature = "std")]
@@ -41,6 +43,8 @@ mod wakeup;
 mod xdp;
 
 pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+#[cfg(feature = "std")]
+pub use needs::{HostDevice, Needs};
 #[cfg(feature = "std")]
 pub use os::SocketFile;
 pub use packet::{Burst, Checksum, Destination, Flags, Packet};

@@ -4,7 +4,7 @@ use std::fmt::{self, Debug};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{LinkKind, OpenError, OpenOptions, Opened};
+use crate::{LinkKind, Needs, OpenError, OpenOptions, Opened};
 
 /// A driver's reading of a specification: checked, but with nothing opened yet.
 pub(crate) trait Driver: Debug + Send + Sync {
@@ -19,6 +19,10 @@ pub(crate) trait Driver: Debug + Send + Sync {
     /// Names whatever the port takes for itself alone.
     fn claim(&self) -> Option<String> {
         None
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError>;
@@ -69,6 +73,11 @@ impl PortSpec {
     /// Whether the two need the same device to themselves, and so cannot be open together.
     pub fn excludes(&self, other: &Self) -> bool {
         self.driver.claim().is_some_and(|claim| Some(claim) == other.driver.claim())
+    }
+
+    /// What opening it will ask of the machine.
+    pub fn needs(&self) -> Needs {
+        self.driver.needs()
     }
 
     /// Opens the port. Its link may come up later.

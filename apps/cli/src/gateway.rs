@@ -8,7 +8,7 @@ use pollwire_gateway::{Config, Error, Gateway};
 use pollwire_stack::runtime::{Idle, avoid};
 
 use crate::failure::Failure;
-use crate::signals;
+use crate::{signals, supervisor};
 
 /// Route between a fabric and Ethernet, as a configuration file describes
 #[derive(clap::Args)]
@@ -46,6 +46,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Failure> {
         hangups.for_each(|_| drop(handle.reload()));
     })?;
     eprintln!("ready: {}", gateway.summary());
+    supervisor::report(gateway.handle().control())?;
     gateway.join();
     Ok(())
 }

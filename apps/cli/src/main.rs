@@ -2,18 +2,21 @@
 
 mod bench;
 mod ctl;
+mod doctor;
 mod failure;
 mod gateway;
+mod manuals;
 mod sa;
 mod serve;
 mod signals;
+mod supervisor;
 mod table;
 mod values;
 
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::failure::Failure;
@@ -37,6 +40,9 @@ enum Command {
     Sa(sa::Arguments),
     Gateway(gateway::Arguments),
     Ctl(ctl::Arguments),
+    Doctor(doctor::Arguments),
+    Completions(manuals::Completions),
+    Manuals(manuals::Manuals),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +55,9 @@ fn main() -> ExitCode {
         Command::Sa(arguments) => sa::run(arguments),
         Command::Gateway(arguments) => gateway::run(arguments),
         Command::Ctl(arguments) => ctl::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Completions(arguments) => manuals::completions(arguments, Cli::command()),
+        Command::Manuals(arguments) => manuals::manuals(arguments, Cli::command()),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

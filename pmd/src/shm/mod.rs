@@ -24,7 +24,7 @@ use self::port::ShmPort;
 use crate::spec::{Driver, Settings};
 use crate::ud::{self, Setup};
 use crate::{
-    IpoibAddress, LinkAddress, LinkKind, OpenError, OpenOptions, Opened, SpecError, Status,
+    IpoibAddress, LinkAddress, LinkKind, Needs, OpenError, OpenOptions, Opened, SpecError, Status,
 };
 
 const DEFAULT_MTU: u16 = 4092;
@@ -63,6 +63,10 @@ impl Driver for Shm {
 
     fn most_mtu(&self) -> u16 {
         self.mtu.unwrap_or(DEFAULT_MTU)
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { buffers: ud::buffers_for(1, 0), ..Needs::default() }
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {

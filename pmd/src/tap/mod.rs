@@ -19,7 +19,9 @@ use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, Attachment, LinkWatch, unexpected};
 use crate::os::Interface;
 use crate::spec::{Driver, Settings};
-use crate::{LinkKind, MacAddress, OpenError, OpenOptions, Opened, QueueSeed, SpecError};
+use crate::{
+    HostDevice, LinkKind, MacAddress, Needs, OpenError, OpenOptions, Opened, QueueSeed, SpecError,
+};
 
 pub(crate) fn parse(name: &str, settings: &mut Settings<'_>) -> Result<Arc<dyn Driver>, SpecError> {
     let offloads = settings.choice("offloads", &[("on", true), ("off", false)])?;
@@ -89,6 +91,10 @@ impl Driver for Tap {
 
     fn claim(&self) -> Option<String> {
         Some(format!("interface {}", self.name))
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { device: Some(HostDevice::Tap(self.name.clone())), ..Needs::default() }
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {

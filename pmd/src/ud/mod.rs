@@ -13,6 +13,8 @@ mod queue;
 mod receives;
 
 pub use device::{Completion, Device, GRH_LEN, HEADER_SLOT, News, Receive};
+#[cfg(feature = "std")]
+pub(crate) use queue::buffers_for;
 pub use queue::{Setup, UdQueue};
 pub use receives::Layout;
 

@@ -41,10 +41,14 @@ pub struct Setup {
     pub hash_key: [u64; 2],
 }
 
+pub(crate) fn buffers_for(receives: usize, sends: usize) -> usize {
+    Receives::buffers(receives) + sends + WAITING_ROOM
+}
+
 impl Setup {
     /// The most pool buffers that the queue holds at a time.
     pub fn buffers(&self) -> usize {
-        Receives::buffers(self.receives) + self.sends + WAITING_ROOM
+        buffers_for(self.receives, self.sends)
     }
 
     /// Puts off making the queue until its core calls `device` with its pool.

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use self::port::VerbsPort;
 use self::roce::GidChoice;
 use crate::spec::{Driver, Settings};
-use crate::{LinkKind, OpenError, OpenOptions, Opened, SpecError, ud};
+use crate::{HostDevice, LinkKind, Needs, OpenError, OpenOptions, Opened, SpecError, ud};
 
 #[derive(Clone, Debug)]
 struct Spec {
@@ -55,6 +55,13 @@ impl Driver for Spec {
 
     fn most_mtu(&self) -> u16 {
         4096 - LinkKind::Ipoib.header_len() as u16
+    }
+
+    fn needs(&self) -> Needs {
+        let device =
+            HostDevice::Rdma { name: self.device.clone(), port: self.port, pkey: self.ud.pkey };
+        let buffers = ud::buffers_for(pair::RECEIVES, pair::SENDS);
+        Needs { device: Some(device), buffers, frame_memory: 0 }
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {

@@ -18,6 +18,10 @@ use crate::ud::Layout;
 /// Inline sizes to try, since no call tells the limit. The first fills a 256-byte mlx5 request.
 const INLINE_SIZES: [u32; 3] = [188, 60, 0];
 
+/// The depth of each queue, on a device that has room.
+pub(super) const RECEIVES: usize = 512;
+pub(super) const SENDS: usize = 256;
+
 /// The dimensions of a queue pair.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
@@ -31,7 +35,7 @@ impl Shape {
     pub(super) fn fitting(adapter: &Adapter, layout: Layout) -> Self {
         let most = adapter.limits.max_qp_wr.min(adapter.limits.max_cqe).max(1) as usize;
         let layout = if adapter.limits.max_sge < 3 { Layout::Flat } else { layout };
-        Self { receives: most.min(512), sends: most.min(256), layout }
+        Self { receives: most.min(RECEIVES), sends: most.min(SENDS), layout }
     }
 
     pub(super) fn scatter_entries(&self) -> c_int {

@@ -28,7 +28,7 @@ use self::socket::{Shape, Socket};
 use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, LinkWatch, unexpected};
 use crate::spec::{Driver, Settings};
-use crate::{LinkKind, OpenError, OpenOptions, Opened, QueueSeed, SpecError};
+use crate::{HostDevice, LinkKind, Needs, OpenError, OpenOptions, Opened, QueueSeed, SpecError};
 
 /// What the kernel keeps for itself at the start of each receive chunk.
 const KERNEL_HEADROOM: usize = 256;
@@ -104,6 +104,11 @@ impl Driver for Xdp {
 
     fn claim(&self) -> Option<String> {
         Some(format!("interface {}", self.name))
+    }
+
+    fn needs(&self) -> Needs {
+        let frame_memory = ((RECEIVE_CHUNKS + SEND_CHUNKS) * LARGE_CHUNK) as usize;
+        Needs { device: Some(HostDevice::Xdp(self.name.clone())), buffers: 0, frame_memory }
     }
 
     fn open(&self, options: &OpenOptions) -> Result<Opened, OpenError> {

@@ -56,7 +56,10 @@ impl Testpmd {
         for queue in 0..end.queues.len() {
             for (round, len) in [60, 1514, 2048, 2049, 9014].into_iter().enumerate() {
                 let mut sent = Vec::from_iter((0..8).map(|seed| frame(round * 8 + seed, len)));
-                assert!(sent.iter().all(|frame| end.send(queue, frame)));
+                // As a client, DPDK offers no buffers until its core has begun to poll.
+                for frame in &sent {
+                    wait_until("there is room", || end.send(queue, frame));
+                }
                 sent.iter_mut().for_each(|frame| frame[..12].rotate_left(6));
                 let mut echoed = Vec::new();
                 while echoed.len() < sent.len() {

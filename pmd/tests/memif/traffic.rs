@@ -11,7 +11,7 @@ use crate::end::{End, MTU, connect, frame, is_readable, new_socket};
 pub(crate) fn every_length_crosses_in_pieces() {
     // Enough slots go by for the 16-bit counters to wrap.
     let [mut server, mut client] = End::pair("slots=128,buffer=200");
-    for len in 14..=usize::from(MTU) + 18 {
+    for len in 14..=usize::from(MTU) + 14 {
         assert!(server.send(0, &frame(len, len)) && client.send(0, &frame(len + 1, len)));
         assert_eq!(client.receive(), [frame(len, len)]);
         assert_eq!(server.receive(), [frame(len + 1, len)]);

@@ -39,6 +39,15 @@ pub unsafe fn substitute_verbs(table: impl FnOnce() -> verbs::Verbs) {
     VERBS.get_or_init(|| Ok(table()));
 }
 
+/// Makes [`load_umad`] give `table`, as [`substitute_verbs`] does for verbs.
+///
+/// # Safety
+///
+/// The table's functions keep the promises of those in libibumad.
+pub unsafe fn substitute_umad(table: impl FnOnce() -> umad::Umad) {
+    UMAD.get_or_init(|| Ok(table()));
+}
+
 /// The error's own text is generic; its source says which file or symbol is missing.
 fn reason(error: libloading::Error) -> String {
     error.source().unwrap_or(&error).to_string()

@@ -30,12 +30,7 @@ impl<T> ::std::fmt::Debug for __IncompleteArrayField<T> {
         fmt.write_str("__IncompleteArrayField")
     }
 }
-pub const UMAD_MAX_DEVICES: u32 = 32;
-pub const UMAD_ANY_PORT: u32 = 0;
 pub const UMAD_CA_NAME_LEN: u32 = 20;
-pub const UMAD_CA_MAX_PORTS: u32 = 10;
-pub const UMAD_CA_MAX_AGENTS: u32 = 32;
-pub const UMAD_MAX_PORTS: u32 = 64;
 pub type __u16 = ::std::os::raw::c_ushort;
 pub type __u32 = ::std::os::raw::c_uint;
 pub type __u64 = ::std::os::raw::c_ulonglong;
@@ -155,43 +150,9 @@ impl Default for umad_port {
     }
 }
 pub type umad_port_t = umad_port;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct umad_ca {
-    pub ca_name: [::std::os::raw::c_char; 20usize],
-    pub node_type: ::std::os::raw::c_uint,
-    pub numports: ::std::os::raw::c_int,
-    pub fw_ver: [::std::os::raw::c_char; 20usize],
-    pub ca_type: [::std::os::raw::c_char; 40usize],
-    pub hw_ver: [::std::os::raw::c_char; 20usize],
-    pub node_guid: __be64,
-    pub system_guid: __be64,
-    pub ports: [*mut umad_port_t; 10usize],
-}
-impl Default for umad_ca {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type umad_ca_t = umad_ca;
-pub const UMAD_USER_RMPP: _bindgen_ty_7 = 1;
-pub type _bindgen_ty_7 = ::std::os::raw::c_uint;
 pub struct Umad {
     pub __library: ::libloading::Library,
     pub umad_init: unsafe extern "C" fn() -> ::std::os::raw::c_int,
-    pub umad_get_cas_names: unsafe extern "C" fn(
-        cas: *mut [::std::os::raw::c_char; 20usize],
-        max: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int,
-    pub umad_get_ca: unsafe extern "C" fn(
-        ca_name: *const ::std::os::raw::c_char,
-        ca: *mut umad_ca_t,
-    ) -> ::std::os::raw::c_int,
-    pub umad_release_ca: unsafe extern "C" fn(ca: *mut umad_ca_t) -> ::std::os::raw::c_int,
     pub umad_get_port: unsafe extern "C" fn(
         ca_name: *const ::std::os::raw::c_char,
         portnum: ::std::os::raw::c_int,
@@ -204,28 +165,7 @@ pub struct Umad {
     ) -> ::std::os::raw::c_int,
     pub umad_close_port:
         unsafe extern "C" fn(portid: ::std::os::raw::c_int) -> ::std::os::raw::c_int,
-    pub umad_get_mad:
-        unsafe extern "C" fn(umad: *mut ::std::os::raw::c_void) -> *mut ::std::os::raw::c_void,
     pub umad_size: unsafe extern "C" fn() -> usize,
-    pub umad_status:
-        unsafe extern "C" fn(umad: *mut ::std::os::raw::c_void) -> ::std::os::raw::c_int,
-    pub umad_get_mad_addr:
-        unsafe extern "C" fn(umad: *mut ::std::os::raw::c_void) -> *mut ib_mad_addr_t,
-    pub umad_set_grh: unsafe extern "C" fn(
-        umad: *mut ::std::os::raw::c_void,
-        mad_addr: *mut ::std::os::raw::c_void,
-    ) -> ::std::os::raw::c_int,
-    pub umad_set_addr: unsafe extern "C" fn(
-        umad: *mut ::std::os::raw::c_void,
-        dlid: ::std::os::raw::c_int,
-        dqp: ::std::os::raw::c_int,
-        sl: ::std::os::raw::c_int,
-        qkey: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int,
-    pub umad_set_pkey: unsafe extern "C" fn(
-        umad: *mut ::std::os::raw::c_void,
-        pkey_index: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int,
     pub umad_send: unsafe extern "C" fn(
         portid: ::std::os::raw::c_int,
         agentid: ::std::os::raw::c_int,
@@ -244,17 +184,12 @@ pub struct Umad {
         portid: ::std::os::raw::c_int,
         timeout_ms: ::std::os::raw::c_int,
     ) -> ::std::os::raw::c_int,
-    pub umad_get_fd: unsafe extern "C" fn(portid: ::std::os::raw::c_int) -> ::std::os::raw::c_int,
     pub umad_register: unsafe extern "C" fn(
         portid: ::std::os::raw::c_int,
         mgmt_class: ::std::os::raw::c_int,
         mgmt_version: ::std::os::raw::c_int,
         rmpp_version: u8,
         method_mask: *mut ::std::os::raw::c_long,
-    ) -> ::std::os::raw::c_int,
-    pub umad_unregister: unsafe extern "C" fn(
-        portid: ::std::os::raw::c_int,
-        agentid: ::std::os::raw::c_int,
     ) -> ::std::os::raw::c_int,
 }
 impl Umad {
@@ -272,71 +207,31 @@ impl Umad {
     {
         let __library = library.into();
         let umad_init = unsafe { __library.get(b"umad_init\0") }.map(|sym| *sym)?;
-        let umad_get_cas_names =
-            unsafe { __library.get(b"umad_get_cas_names\0") }.map(|sym| *sym)?;
-        let umad_get_ca = unsafe { __library.get(b"umad_get_ca\0") }.map(|sym| *sym)?;
-        let umad_release_ca = unsafe { __library.get(b"umad_release_ca\0") }.map(|sym| *sym)?;
         let umad_get_port = unsafe { __library.get(b"umad_get_port\0") }.map(|sym| *sym)?;
         let umad_release_port = unsafe { __library.get(b"umad_release_port\0") }.map(|sym| *sym)?;
         let umad_open_port = unsafe { __library.get(b"umad_open_port\0") }.map(|sym| *sym)?;
         let umad_close_port = unsafe { __library.get(b"umad_close_port\0") }.map(|sym| *sym)?;
-        let umad_get_mad = unsafe { __library.get(b"umad_get_mad\0") }.map(|sym| *sym)?;
         let umad_size = unsafe { __library.get(b"umad_size\0") }.map(|sym| *sym)?;
-        let umad_status = unsafe { __library.get(b"umad_status\0") }.map(|sym| *sym)?;
-        let umad_get_mad_addr = unsafe { __library.get(b"umad_get_mad_addr\0") }.map(|sym| *sym)?;
-        let umad_set_grh = unsafe { __library.get(b"umad_set_grh\0") }.map(|sym| *sym)?;
-        let umad_set_addr = unsafe { __library.get(b"umad_set_addr\0") }.map(|sym| *sym)?;
-        let umad_set_pkey = unsafe { __library.get(b"umad_set_pkey\0") }.map(|sym| *sym)?;
         let umad_send = unsafe { __library.get(b"umad_send\0") }.map(|sym| *sym)?;
         let umad_recv = unsafe { __library.get(b"umad_recv\0") }.map(|sym| *sym)?;
         let umad_poll = unsafe { __library.get(b"umad_poll\0") }.map(|sym| *sym)?;
-        let umad_get_fd = unsafe { __library.get(b"umad_get_fd\0") }.map(|sym| *sym)?;
         let umad_register = unsafe { __library.get(b"umad_register\0") }.map(|sym| *sym)?;
-        let umad_unregister = unsafe { __library.get(b"umad_unregister\0") }.map(|sym| *sym)?;
         Ok(Umad {
             __library,
             umad_init,
-            umad_get_cas_names,
-            umad_get_ca,
-            umad_release_ca,
             umad_get_port,
             umad_release_port,
             umad_open_port,
             umad_close_port,
-            umad_get_mad,
             umad_size,
-            umad_status,
-            umad_get_mad_addr,
-            umad_set_grh,
-            umad_set_addr,
-            umad_set_pkey,
             umad_send,
             umad_recv,
             umad_poll,
-            umad_get_fd,
             umad_register,
-            umad_unregister,
         })
     }
     pub unsafe fn umad_init(&self) -> ::std::os::raw::c_int {
         unsafe { (self.umad_init)() }
-    }
-    pub unsafe fn umad_get_cas_names(
-        &self,
-        cas: *mut [::std::os::raw::c_char; 20usize],
-        max: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_get_cas_names)(cas, max) }
-    }
-    pub unsafe fn umad_get_ca(
-        &self,
-        ca_name: *const ::std::os::raw::c_char,
-        ca: *mut umad_ca_t,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_get_ca)(ca_name, ca) }
-    }
-    pub unsafe fn umad_release_ca(&self, ca: *mut umad_ca_t) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_release_ca)(ca) }
     }
     pub unsafe fn umad_get_port(
         &self,
@@ -359,47 +254,8 @@ impl Umad {
     pub unsafe fn umad_close_port(&self, portid: ::std::os::raw::c_int) -> ::std::os::raw::c_int {
         unsafe { (self.umad_close_port)(portid) }
     }
-    pub unsafe fn umad_get_mad(
-        &self,
-        umad: *mut ::std::os::raw::c_void,
-    ) -> *mut ::std::os::raw::c_void {
-        unsafe { (self.umad_get_mad)(umad) }
-    }
     pub unsafe fn umad_size(&self) -> usize {
         unsafe { (self.umad_size)() }
-    }
-    pub unsafe fn umad_status(&self, umad: *mut ::std::os::raw::c_void) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_status)(umad) }
-    }
-    pub unsafe fn umad_get_mad_addr(
-        &self,
-        umad: *mut ::std::os::raw::c_void,
-    ) -> *mut ib_mad_addr_t {
-        unsafe { (self.umad_get_mad_addr)(umad) }
-    }
-    pub unsafe fn umad_set_grh(
-        &self,
-        umad: *mut ::std::os::raw::c_void,
-        mad_addr: *mut ::std::os::raw::c_void,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_set_grh)(umad, mad_addr) }
-    }
-    pub unsafe fn umad_set_addr(
-        &self,
-        umad: *mut ::std::os::raw::c_void,
-        dlid: ::std::os::raw::c_int,
-        dqp: ::std::os::raw::c_int,
-        sl: ::std::os::raw::c_int,
-        qkey: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_set_addr)(umad, dlid, dqp, sl, qkey) }
-    }
-    pub unsafe fn umad_set_pkey(
-        &self,
-        umad: *mut ::std::os::raw::c_void,
-        pkey_index: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_set_pkey)(umad, pkey_index) }
     }
     pub unsafe fn umad_send(
         &self,
@@ -428,9 +284,6 @@ impl Umad {
     ) -> ::std::os::raw::c_int {
         unsafe { (self.umad_poll)(portid, timeout_ms) }
     }
-    pub unsafe fn umad_get_fd(&self, portid: ::std::os::raw::c_int) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_get_fd)(portid) }
-    }
     pub unsafe fn umad_register(
         &self,
         portid: ::std::os::raw::c_int,
@@ -440,12 +293,5 @@ impl Umad {
         method_mask: *mut ::std::os::raw::c_long,
     ) -> ::std::os::raw::c_int {
         unsafe { (self.umad_register)(portid, mgmt_class, mgmt_version, rmpp_version, method_mask) }
-    }
-    pub unsafe fn umad_unregister(
-        &self,
-        portid: ::std::os::raw::c_int,
-        agentid: ::std::os::raw::c_int,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.umad_unregister)(portid, agentid) }
     }
 }

@@ -110,7 +110,8 @@ impl<D: Device> UdQueue<D> {
 
     fn set_status(&mut self, status: Status) {
         self.setup.status = status;
-        self.destinations.epoch = status.epoch;
+        // Paths end with the link. They would keep a dead device open.
+        self.destinations.epoch = if status.up { status.epoch } else { !status.epoch };
         self.device.port_qpns().clone_into(&mut self.own_qpns);
         if !status.up {
             self.destinations.give_up();

@@ -7,10 +7,12 @@
 #![allow(unsafe_code)]
 
 mod library;
+mod management;
 mod ops;
 mod state;
 
 use std::net::Ipv6Addr;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use pollwire_rdma_core_sys::verbs;
@@ -36,8 +38,10 @@ impl Wire {
         self.add(IBV_LINK_LAYER_ETHERNET, gid, 0)
     }
 
-    /// Adds an active InfiniBand adapter.
+    /// Adds an active InfiniBand adapter. This replaces libibumad too.
     pub fn infiniband(&self, gid: Ipv6Addr, lid: u16) -> Adapter {
+        // SAFETY: the table's functions follow libibumad.
+        unsafe { pollwire_rdma_core_sys::substitute_umad(management::table) };
         self.add(IBV_LINK_LAYER_INFINIBAND, gid, lid)
     }
 
@@ -90,6 +94,14 @@ impl Adapter {
         let outcome = change(&mut world[self.0].script);
         ops::send_all(&mut world, self.0);
         outcome
+    }
+
+    /// Opens its management port, and gives the far end: a socket whose packets are libibumad's
+    /// headers, each with its MAD.
+    pub fn connect_management(&self) -> OwnedFd {
+        let (near, far) = management::socket_pair();
+        world()[self.0].management = Some(near);
+        far
     }
 
     /// Raises an asynchronous event.

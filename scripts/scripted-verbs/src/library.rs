@@ -346,6 +346,8 @@ extern "C" fn create_ah(pd: *mut ibv_pd, route: *mut ibv_ah_attr) -> *mut ibv_ah
         let is_roce = u32::from(state.script.port.link_layer) == IBV_LINK_LAYER_ETHERNET;
         state.require(at(route).port_num == 1, "an address handle names no port");
         state.require(!is_roce || at(route).is_global != 0, "RoCE needs a GRH");
+        let needs_grh = u32::from(state.script.port.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0;
+        state.require(!needs_grh || at(route).is_global != 0, "the port needs a GRH");
         state.handles.insert(handle, *at(route));
         ibv_ah { context, pd, handle }
     })

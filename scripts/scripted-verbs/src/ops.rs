@@ -99,6 +99,8 @@ unsafe extern "C" fn post_send(
         state.counts.sends += 1;
         state.counts.inline_sends += usize::from(inline);
         state.counts.signalled_sends += usize::from(signalled);
+        let is_global = state.handles.get(&handle).is_some_and(|route| route.is_global != 0);
+        state.counts.global_unicasts += usize::from(is_global && to.remote_qpn != MULTICAST_QPN);
         let pair = state.pairs.get_mut(&qpn).unwrap();
         let (id, qpn, qkey) = (request.wr_id, to.remote_qpn, to.remote_qkey);
         pair.sends.push_back(Send { id, entry, handle, qpn, qkey, signalled });

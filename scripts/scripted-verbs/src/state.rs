@@ -73,6 +73,10 @@ pub struct Counts {
     pub inline_sends: usize,
     /// Those that were signalled.
     pub signalled_sends: usize,
+    /// Those that went to one queue pair, and had a GRH.
+    pub global_unicasts: usize,
+    /// Management datagrams sent.
+    pub mads: usize,
 }
 
 pub(crate) struct Send {
@@ -151,6 +155,7 @@ pub(crate) struct State {
     /// The address of each live object, and of one that it was made from.
     pub(crate) parents: Vec<(usize, usize)>,
     pub(crate) last_number: u32,
+    pub(crate) management: Option<OwnedFd>,
 }
 
 impl State {
@@ -169,6 +174,7 @@ impl State {
             handles: BTreeMap::new(),
             parents: Vec::new(),
             last_number: 1,
+            management: None,
         }
     }
 

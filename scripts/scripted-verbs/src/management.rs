@@ -10,6 +10,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 use crate::state::world;
 
 const HEADER_LEN: usize = size_of::<ib_user_mad>();
+const PATH_RECORD: [u8; 2] = [0, 0x35];
 
 pub(crate) fn table() -> Umad {
     Umad {
@@ -76,12 +77,13 @@ unsafe extern "C" fn send(
     _retries: c_int,
 ) -> c_int {
     // SAFETY: the caller passes a header, followed by that many bytes.
-    let bytes = unsafe {
+    let bytes: &[u8] = unsafe {
         (*envelope.cast::<ib_user_mad>()).timeout_ms = timeout as u32;
         slice::from_raw_parts(envelope.cast(), HEADER_LEN + len as usize)
     };
     let state = &mut world()[port as usize];
     state.counts.mads += 1;
+    state.counts.path_queries += usize::from(bytes[HEADER_LEN + 16..][..2] == PATH_RECORD);
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     net::send(state.management.as_ref().unwrap(), bytes, flags).map_or(-libc::EIO, |_| 0)
 }

@@ -77,6 +77,8 @@ pub struct Counts {
     pub global_unicasts: usize,
     /// Management datagrams sent.
     pub mads: usize,
+    /// Those that asked for a path.
+    pub path_queries: usize,
 }
 
 pub(crate) struct Send {

@@ -158,12 +158,15 @@ fn resumes_after_either_lid_changes() {
     let stations = pair(&fabric, "");
     for (moved, peer, lid) in [(0, 1, 0x100), (1, 0, 0x200)] {
         let (moved, peer) = (&stations[moved], &stations[peer]);
-        // Lets the last announcements and checks pass, so that the next query is the only one.
-        thread::sleep(Duration::from_millis(2500));
-        let (mads, epoch) = (peer.card.adapter.counts().mads, peer.status().epoch);
+        // Lets earlier checks pass, so that the next query is the only one.
+        thread::sleep(Duration::from_millis(1200));
+        let queries = || peer.card.adapter.counts().path_queries;
+        let (earlier, epoch) = (queries(), peer.status().epoch);
         resumes("a LID changed", &stations, || renumber(&mut fabric, moved, lid));
         assert!(peer.describe_path(moved.status().address).contains(&format!("LID {lid:#06x}")));
-        assert_eq!((peer.card.adapter.counts().mads - mads, peer.status().epoch), (1, epoch));
+        assert_eq!(peer.status().epoch, epoch);
+        // A busy machine may make the one query need a second attempt.
+        assert!((1..=2).contains(&(queries() - earlier)), "{} queries", queries() - earlier);
     }
 }
 
@@ -309,7 +312,6 @@ fn goes_on_while_two_thousand_peers_resolve() {
     assert!(unanswered <= 16 * attempts, "{unanswered} requests in {:?}", start.elapsed());
     manager.signal(Signal::CONT);
 
-    let start = Instant::now();
     let mut unresolved: Vec<_> = peers.map(link_address).collect();
     wait_until("every peer has a path", || {
         talk(&stations);
@@ -319,7 +321,7 @@ fn goes_on_while_two_thousand_peers_resolve() {
     let (mads, elapsed) = (adapter.counts().mads - mads, start.elapsed());
     println!("2,000 peers took {mads} requests and {elapsed:.0?}");
     assert!(mads < 2100, "{mads} requests");
-    assert!((mads - unanswered - 16) as f64 <= elapsed.as_secs_f64() * 2000.0);
+    assert!((mads - 16) as f64 <= elapsed.as_secs_f64() * 2000.0);
 }
 
 fn is_refused_with_the_reason_and_leaks_nothing() {

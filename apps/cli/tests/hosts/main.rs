@@ -72,7 +72,7 @@ fn run_the_guest() {
 fn the_demo_shows_each_step_and_cleans_up() {
     let mut demo = Command::new(workspace().join("scripts/demo-gateway"));
     let shown = output(demo.env("POLLWIRE", site::POLLWIRE));
-    for expected in ["0% packet loss", "198.18.0.2", "mtu = 2044", "The hashes match"] {
+    for expected in [" 2  198.18.0.2", "mtu = 2044", "8008 bytes from", "The hashes match"] {
         assert!(shown.contains(expected), "{shown}");
     }
     assert!(!output(Command::new("ip").arg("netns")).contains("pollwire-demo"));

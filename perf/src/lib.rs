@@ -15,6 +15,7 @@
 //! ```
 
 mod clock;
+pub mod compare;
 mod endpoint;
 mod host;
 mod idle;

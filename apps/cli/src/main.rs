@@ -1,6 +1,7 @@
 //! The `pollwire` command. Each subcommand is a module with its `Arguments` and a `run`.
 
 mod bench;
+mod compare;
 mod ctl;
 mod doctor;
 mod failure;
@@ -37,6 +38,7 @@ struct Cli {
 enum Command {
     Bench(Box<bench::Arguments>),
     Serve(serve::Arguments),
+    Compare(compare::Arguments),
     Sa(sa::Arguments),
     Gateway(gateway::Arguments),
     Ctl(ctl::Arguments),
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Compare(arguments) => compare::run(arguments),
         Command::Sa(arguments) => sa::run(arguments),
         Command::Gateway(arguments) => gateway::run(arguments),
         Command::Ctl(arguments) => ctl::run(arguments),

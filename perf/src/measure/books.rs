@@ -17,6 +17,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub(super) struct Books {
     pub(super) counts: Counts,
     pub(super) latencies: Latencies,
+    pub(super) last_sent: u64,
     /// When the last reply that counts came.
     pub(super) last_reply: u64,
     /// The highest sequence number answered on each flow.
@@ -49,6 +50,7 @@ impl Books {
         Self {
             counts: Counts::default(),
             latencies,
+            last_sent: 0,
             last_reply: 0,
             highest: vec![0; workload.connections],
             current: 0,
@@ -65,7 +67,8 @@ impl Books {
     }
 
     #[inline]
-    pub(super) fn note_sent(&mut self, phase: Phase) {
+    pub(super) fn note_sent(&mut self, phase: Phase, now: u64) {
+        self.last_sent = now;
         self.counts.sent += u64::from(phase == Phase::Measured);
         self.latencies.warm_up_sent += u64::from(phase == Phase::WarmUp);
     }

@@ -53,11 +53,12 @@ pub(super) fn measure<T: Transport, C: Clock, F: Flows>(
     let interrupted = exchange.run.is_interrupted();
     let failure = sending.and_then(|()| exchange.await_replies()).err();
 
-    let Books { mut counts, latencies, last_reply, .. } = exchange.books;
+    let Books { mut counts, latencies, last_sent, last_reply, .. } = exchange.books;
     counts.lost = counts.sent - counts.received;
     counts.unsent = pace.unsent();
     // Replies that trail by more than the path's own delay were held up by a backlog.
-    let done = stopped.max(last_reply.saturating_sub(latencies.total().min()));
+    let done = last_sent.max(last_reply.saturating_sub(latencies.total().min()));
+    let done = if workload.load.is_some() { done } else { done.max(stopped) };
     Ok(Outcome {
         counts,
         bytes: counts.received * workload.size as u64,
@@ -149,7 +150,7 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
                 self.send_due(pace, now, phase, &mut next_flow, flows)?;
                 self.take_replies(|_| ())?;
             } else {
-                self.send_free(now, phase)?;
+                self.send_free(pace, now, phase)?;
                 self.await_free_flow(now)?;
             }
         }
@@ -180,7 +181,12 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
 
     /// Sends on the flows that wait for nothing.
     #[inline]
-    fn send_free(&mut self, mut now: u64, phase: Phase) -> Result<(), MeasureError> {
+    fn send_free(
+        &mut self,
+        pace: &mut Pace,
+        mut now: u64,
+        phase: Phase,
+    ) -> Result<(), MeasureError> {
         for sent in 0..BURST {
             let Some(&flow) = self.turns.free.front() else { break };
             if sent > 0 {
@@ -188,6 +194,7 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
             }
             let Some(sequence) = self.send(flow, now, now, phase)? else { break };
             self.turns.note_sent(sequence, now);
+            pace.advance();
         }
         Ok(())
     }
@@ -243,7 +250,7 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
             return Ok(None);
         }
         self.ledger.enter(Entry { sequence, due, sent: now, flow, phase });
-        self.books.note_sent(phase);
+        self.books.note_sent(phase, now);
         Ok(Some(sequence))
     }
 

@@ -112,6 +112,13 @@ impl Latencies {
         total
     }
 
+    /// Each interval up to the last with a reply, and when it begins.
+    pub fn timeline(&self) -> impl Iterator<Item = (Duration, &Histogram<u64>)> {
+        let used = self.intervals.iter().rposition(|interval| !interval.is_empty());
+        let begins = (0..).map(|index| self.interval * index);
+        begins.zip(&self.intervals[..used.map_or(0, |last| last + 1)])
+    }
+
     fn add(&mut self, other: &Self) {
         self.intervals.iter_mut().zip(&other.intervals).for_each(|(ours, theirs)| *ours += theirs);
         self.from_send += &other.from_send;

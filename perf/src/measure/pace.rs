@@ -27,6 +27,8 @@ pub(super) struct Pace {
     end: u64,
     /// When a sender that is behind its schedule stops catching up.
     cutoff: u64,
+    /// Until something is sent, the spell lasts this long: a busy machine can miss a short one.
+    first_chance_ends: u64,
 }
 
 impl Pace {
@@ -41,19 +43,21 @@ impl Pace {
         });
         let end = start + nanoseconds(length);
         let grace = nanoseconds(workload.timeout.min(length));
-        Self { schedule, start, end, cutoff: end + grace }
+        let first_chance_ends =
+            if length.is_zero() { 0 } else { end + nanoseconds(workload.patience) };
+        Self { schedule, start, end, cutoff: end + grace, first_chance_ends }
     }
 
     /// When the next message fell due, if it has by `now`.
     #[inline]
     pub(super) fn due(&self, now: u64) -> Option<u64> {
-        let due = self.next_due().unwrap_or(now);
-        (due <= now && due < self.end).then_some(due)
+        self.next_due().map_or(Some(now), |due| (due <= now && due < self.end).then_some(due))
     }
 
     /// Notes that the message due has been sent.
     #[inline]
     pub(super) fn advance(&mut self) {
+        self.first_chance_ends = 0;
         let Some(schedule) = &mut self.schedule else { return };
         schedule.due += match schedule.load.arrivals {
             Arrivals::Fixed => schedule.mean_gap,
@@ -71,7 +75,8 @@ impl Pace {
 
     #[inline]
     pub(super) fn is_over(&self, now: u64) -> bool {
-        now >= self.end && (now >= self.cutoff || self.next_due().is_none_or(|due| due >= self.end))
+        now >= self.end.max(self.first_chance_ends)
+            && (now >= self.cutoff || self.next_due().is_none_or(|due| due >= self.end))
     }
 
     /// Ends the spell at `now`, if it would have gone on.
@@ -90,7 +95,7 @@ impl Pace {
     /// The time that the messages took, given when the work on them was `done`. On schedule, that
     /// is the time until the next would be due, so that a few messages still give a true rate.
     pub(super) fn elapsed(&self, done: u64) -> Duration {
-        let until = self.next_due().map_or(done, |due| due.max(done));
+        let until = self.next_due().map_or(done, |due| due.max(self.end).max(done));
         Duration::from_nanos(until.saturating_sub(self.start))
     }
 

@@ -1,6 +1,9 @@
 //! What was measured, for people and for programs.
 
+mod chart;
 mod environment;
+pub mod hlog;
+pub mod html;
 mod percentiles;
 mod record;
 pub mod table;

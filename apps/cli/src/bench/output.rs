@@ -1,10 +1,13 @@
 //! Where the results of `bench` go: standard output, a report, and histogram logs.
 
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use pollwire_perf::report::html::Report;
 use pollwire_perf::report::table::Table;
-use pollwire_perf::report::{Environment, Record};
+use pollwire_perf::report::{Environment, Record, hlog};
 use pollwire_perf::{Outcome, Session, Workload};
 
 use crate::failure::Failure;
@@ -19,21 +22,39 @@ pub(super) struct Arguments {
     /// A name for this run, kept with its results
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
+    /// Write a report with plots: one HTML file that needs nothing else
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write an HdrHistogram log of each latency measurement into this folder
+    #[arg(long, value_name = "FOLDER")]
+    hlog: Option<PathBuf>,
 }
 
 pub(super) struct Output<'a> {
     arguments: &'a Arguments,
     table: Table,
+    report: Report,
     /// It moves only between measurements, so that drawing it disturbs none.
     progress: ProgressBar,
 }
 
 impl<'a> Output<'a> {
     pub(super) fn new(arguments: &'a Arguments, measurements: usize) -> Result<Self, Failure> {
+        // Found out now, and not after an hour's sweep. An earlier report stays until the end.
+        if let Some(file) = &arguments.html {
+            let existed = file.exists();
+            let opened = File::options().append(true).create(true).open(file);
+            let tidied = opened.and_then(|_| if existed { Ok(()) } else { fs::remove_file(file) });
+            tidied.map_err(|error| Failure::Usage(unwritable(file, &error)))?;
+        }
+        if let Some(folder) = &arguments.hlog {
+            fs::create_dir_all(folder)
+                .map_err(|error| Failure::Usage(unwritable(folder, &error)))?;
+        }
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}");
         let progress = ProgressBar::new(measurements as u64);
         progress.set_style(style.expect("the template is valid"));
-        Ok(Self { arguments, table: Table::default(), progress })
+        Ok(Self { arguments, table: Table::default(), report: Report::default(), progress })
     }
 
     pub(super) fn begin(&mut self, session: &Session, workload: &Workload) -> Result<(), Failure> {
@@ -64,15 +85,35 @@ impl<'a> Output<'a> {
             true => serde_json::to_string(&record).map_err(io::Error::from)? + "\n",
             false => self.table.lines(&record),
         };
-        self.print(&text)
+        if self.arguments.html.is_some() {
+            self.report.add(record, outcome);
+        }
+        self.print(&text)?;
+        let Some(folder) = self.arguments.hlog.as_ref().filter(|_| outcome.latencies.is_some())
+        else {
+            return Ok(());
+        };
+        let rate = workload.load.map(|load| format!("-at-{}", load.rate)).unwrap_or_default();
+        let (number, Workload { proto, size, .. }) = (self.progress.position(), workload);
+        let path = folder.join(format!("{number:03}-{proto}-{size}{rate}.hlog"));
+        File::create(&path)
+            .and_then(|file| hlog::write(BufWriter::new(file), workload, outcome))
+            .map_err(|error| Failure::Failed(unwritable(&path, &error)))
     }
 
     pub(super) fn finish(self) -> Result<(), Failure> {
         self.progress.finish_and_clear();
-        Ok(())
+        let (Some(file), Some(page)) = (&self.arguments.html, self.report.render()) else {
+            return Ok(());
+        };
+        fs::write(file, page).map_err(|error| Failure::Failed(unwritable(file, &error)))
     }
 
     fn print(&self, text: &str) -> Result<(), Failure> {
         Ok(self.progress.suspend(|| io::stdout().write_all(text.as_bytes()))?)
     }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}; name a place that you can write to", path.display())
 }

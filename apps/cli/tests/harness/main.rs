@@ -1,0 +1,11 @@
+//! `serve`, `bench` and `compare` as a user runs them.
+
+mod bench;
+mod compare;
+mod peers;
+mod reports;
+mod support;
+
+fn main() {
+    pollwire_rig::run(&[bench::TESTS, peers::TESTS, reports::TESTS, compare::TESTS].concat())
+}

@@ -1,0 +1,47 @@
+//! The files that `bench` writes.
+
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hdrhistogram::Histogram;
+use hdrhistogram::serialization::Deserializer;
+use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+use pollwire_rig::{Test, output};
+
+use crate::support::{bench, pollwire};
+
+pub(crate) const TESTS: &[Test<'static>] = &[
+    ("reports::a_log_holds_every_sample", &[], a_log_holds_every_sample),
+    ("reports::the_page_stands_alone", &[], the_page_stands_alone),
+];
+
+fn a_log_holds_every_sample() {
+    let folder = tempfile::tempdir().unwrap();
+    let found = bench(&format!("--duration 100ms --hlog {}", folder.path().display()));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    let log = fs::read(folder.path().join("002-tcp-64.hlog")).unwrap();
+    let mut total = Histogram::<u64>::new(3).unwrap();
+    for entry in IntervalLogIterator::new(&log) {
+        if let LogEntry::Interval(interval) = entry.unwrap() {
+            let bytes = BASE64_STANDARD.decode(interval.encoded_histogram()).unwrap();
+            total += Deserializer::new().deserialize::<u64, _>(&mut &bytes[..]).unwrap();
+        }
+    }
+    assert_eq!(found[1]["received"], total.len());
+    assert_eq!(found[1]["round_trip_ns"]["max"], total.max());
+}
+
+fn the_page_stands_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("report.html");
+    let mut sweep = pollwire("bench --proto udp --rate 5k..20k --duration 100ms --html");
+    output(sweep.arg(&file).args(["--label", "</title><script>alert(1)</script> & co"]));
+    let page = fs::read_to_string(file).unwrap();
+    assert!(page.contains("<h1>&lt;/title&gt;&lt;script&gt;alert(1)&lt;/script&gt; &amp; co</h1>"));
+    for plot in ["Latency by percentile", "Latency against load", "Latency over time"] {
+        assert!(page.contains(&format!("<title>{plot}")), "no {plot}");
+    }
+    for stray in ["<script", "src=", "href=", "url(", "NaN", "inf,"] {
+        assert!(!page.contains(stray), "it has {stray}");
+    }
+}

@@ -34,17 +34,28 @@ impl TcpStream {
         read: impl FnOnce(&[u8]) -> usize,
     ) -> Result<usize, SocketError> {
         stack.transport.tcp.read(&mut stack.transport.arena, self.0, |socket| {
-            socket.recv(|bytes| twice(read(bytes).min(bytes.len()))).unwrap_or(0)
+            let consume = |bytes: &mut [u8]| {
+                let taken = read(bytes).min(bytes.len());
+                (taken, taken)
+            };
+            socket.recv(consume).unwrap_or(0)
         })
     }
 
-    /// Queues as much of `bytes` as there is room for, to leave in the next poll, and returns how
+    /// Queues as much of `bytes` as there is room for, to leave by the next poll, and returns how
     /// many. If that fills the buffer, a [`Writable`](crate::Event::Writable) event follows.
     #[inline]
     pub fn write(self, stack: &mut Stack, bytes: &[u8]) -> Result<usize, SocketError> {
-        stack.transport.tcp.write(&stack.net, &mut stack.transport.arena, self.0, |socket, room| {
-            socket.send_slice(&bytes[..room.min(bytes.len())]).unwrap_or(0)
-        })
+        let mut copy = |from: usize| {
+            self.write_with(stack, |room| {
+                let len = room.len().min(bytes.len() - from);
+                room[..len].copy_from_slice(&bytes[from..][..len]);
+                len
+            })
+        };
+        let first = copy(0)?;
+        // The ring may have wrapped.
+        Ok(first + if first < bytes.len() { copy(first).unwrap_or(0) } else { 0 })
     }
 
     /// Shows `write` room in the send buffer, and queues as many bytes as it returns.
@@ -56,13 +67,7 @@ impl TcpStream {
         stack: &mut Stack,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<usize, SocketError> {
-        stack.transport.tcp.write(&stack.net, &mut stack.transport.arena, self.0, |socket, room| {
-            let fill = |ring: &mut [u8]| {
-                let room = room.min(ring.len());
-                twice(write(&mut ring[..room]).min(room))
-            };
-            socket.send(fill).unwrap_or(0)
-        })
+        stack.transport.tcp.write(&mut stack.net, &mut stack.transport.arena, self.0, write)
     }
 
     /// How many bytes [`write`](Self::write) would take. With no room it would block, and a
@@ -131,10 +136,4 @@ impl TcpStream {
     pub fn stats(self, stack: &Stack) -> Result<StreamStats, SocketError> {
         stack.transport.tcp.stats(self.0)
     }
-}
-
-/// A count as smoltcp's closures give it: once for the ring, and once for the caller.
-#[inline]
-fn twice(count: usize) -> (usize, usize) {
-    (count, count)
 }

@@ -60,7 +60,7 @@ fn defect_4_a_zero_window_on_the_ack_of_our_fin_draws_nothing() {
     let (mut peer, stream) = with_buffer(1000);
     stream.write(peer.stack(), b"ab").unwrap();
     stream.shutdown(peer.stack()).unwrap();
-    assert_eq!(peer.wait_for_segment().control, Fin);
+    assert_eq!(peer.segments().pop().unwrap().control, Fin);
     peer.window = 0;
     for acked in [1, 2] {
         peer.ack += acked;
@@ -106,7 +106,8 @@ fn defect_6_a_fast_retransmit_with_no_room_to_send_is_not_forgotten() {
     let hoard: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
     assert_eq!(peer.segments(), []);
     drop(hoard);
-    assert!(collect(&mut peer) == pattern(0, 5 * 1460));
+    stream.write(peer.stack(), pattern(5 * 1460, 1000)).unwrap();
+    assert!(collect(&mut peer) == pattern(0, 5 * 1460 + 1000));
 }
 
 #[test]

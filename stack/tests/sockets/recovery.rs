@@ -153,6 +153,17 @@ fn a_peer_without_sack_gets_a_fast_retransmit() {
 }
 
 #[test]
+fn small_writes_in_one_turn_share_their_packets() {
+    let mut peer = Peer::new();
+    let stream = peer.open();
+    for offset in (0..2000).step_by(10) {
+        stream.write(peer.stack(), pattern(offset, 10)).unwrap();
+    }
+    let payloads: Vec<_> = peer.segments().into_iter().map(|sent| sent.payload).collect();
+    assert_eq!(payloads, [pattern(0, 10), pattern(10, 1460), pattern(1470, 530)]);
+}
+
+#[test]
 fn a_reply_carries_the_ack_and_nothing_waits_for_one() {
     let mut world = World::new();
     let [client, server] = world.pair();

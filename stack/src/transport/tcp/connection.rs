@@ -3,7 +3,7 @@
 use smoltcp::time::{Duration, Instant};
 
 use super::engine::Machine;
-use super::segment::{Control, NEVER, Seq, Tuple, header};
+use super::segment::{Control, NEVER, Options, Seq, Tuple, header};
 use super::sender::Sender;
 use crate::net::Network;
 use crate::transport::memory::{Arena, Plot};
@@ -69,6 +69,11 @@ impl Receiver {
         let (highest, acknowledged, challenge_at) = (next, next, Instant::ZERO);
         Self { next, highest, acknowledged, finished: false, ack_due: NEVER, challenge_at }
     }
+
+    #[inline]
+    pub(super) fn note_ack_sent(&mut self) {
+        (self.acknowledged, self.ack_due) = (self.next, NEVER);
+    }
 }
 
 /// What tells a quiet peer from a dead one.
@@ -113,6 +118,8 @@ pub(super) struct Connection {
     pub(super) news: News,
     /// Whether the application has found the send ring full.
     pub(super) awaits_room: bool,
+    /// The poll after which it last made a small write.
+    pub(super) wrote_after: u32,
     pub(super) failure: Option<SocketError>,
     pub(super) machine: Machine,
     pub(super) receiver: Receiver,
@@ -133,6 +140,7 @@ impl Connection {
             owner: Owner::Vacant,
             news: News::default(),
             awaits_room: false,
+            wrote_after: 0,
             failure: None,
             machine: Machine::new(receive, send),
             receiver: Receiver::new(Seq(0)),
@@ -172,7 +180,7 @@ impl Connection {
     pub(super) fn abort(&mut self, net: &mut Network, error: SocketError) {
         if matches!(self.phase, Phase::SynReceived | Phase::Open) {
             let reset = header(Control::Rst, self.sender.sent, Some(self.receiver.next), 0);
-            self.tuple.send(net, reset);
+            self.tuple.send(net, reset, &Options::default());
         }
         self.fail(error);
     }

@@ -4,9 +4,12 @@
 //! open, and a clock that stands still. So it sends exactly when asked, as many bytes as the MTU of
 //! the interface that it is polled through, and never of its own accord. [`guard`](super::guard)
 //! says which of its defects that keeps away.
+//!
+//! Bytes that can leave as they are written never come back through here. It is asked for those that
+//! had to wait, and for those that are sent again.
 
 use alloc::vec::Vec;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::Ipv4Addr;
 
 use pollwire_pmd::ip::{IPV4_HEADER, protocol};
 use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
@@ -16,15 +19,16 @@ use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::{HardwareAddress, TCP_HEADER_LEN, TcpPacket};
 
 use super::handshake::window_scale;
-use super::segment::{Control, Header, Segment, Seq, distance, emit, header};
+use super::segment::{Control, LONGEST_HEADER, Options, Segment, Seq, distance, header};
 
 /// The headers in front of every payload that smoltcp sees or makes.
 pub(super) const HEADERS: usize = IPV4_HEADER + TCP_HEADER_LEN;
 /// Holds any segment of smoltcp's that has no payload.
-const BARE_SEGMENT: usize = HEADERS + 40;
+const BARE_SEGMENT: usize = IPV4_HEADER + LONGEST_HEADER;
 
 /// Both ends of every connection, as far as smoltcp knows.
-const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 1);
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const PORTS: [u16; 2] = [1; 2];
 /// Longer than smoltcp's longest retransmission timeout.
 const LEAP: Duration = Duration::from_secs(61);
 
@@ -35,23 +39,35 @@ pub(super) struct Machine {
     clock: Instant,
     /// What turns smoltcp's own sequence numbers, which are predictable, into ours.
     offset: i32,
-    /// The next byte that smoltcp would send.
+    /// The next byte that smoltcp would send. It takes ACKs for bytes beyond, which left without it.
     cursor: Seq,
     /// The right edge of the receive window, as smoltcp last stated it.
     edge: Seq,
-    scale: u8,
+    pub(super) scale: u8,
+    pub(super) receive_capacity: usize,
+    pub(super) send_capacity: usize,
 }
 
 impl Machine {
     pub(super) fn new(receive: &'static mut [u8], send: &'static mut [u8]) -> Self {
-        let scale = window_scale(receive.len());
+        let (receive_capacity, send_capacity) = (receive.len(), send.len());
+        let scale = window_scale(receive_capacity);
         let mut socket = Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send));
         socket.set_congestion_control(CongestionControl::None);
         socket.set_nagle_enabled(false);
         socket.set_ack_delay(None);
         let mut set = SocketSet::new(Vec::from([SocketStorage::EMPTY]));
         set.add(socket);
-        Self { set, clock: Instant::ZERO, offset: 0, cursor: Seq(0), edge: Seq(0), scale }
+        Self {
+            set,
+            clock: Instant::ZERO,
+            offset: 0,
+            cursor: Seq(0),
+            edge: Seq(0),
+            scale,
+            receive_capacity,
+            send_capacity,
+        }
     }
 
     #[inline]
@@ -73,7 +89,7 @@ impl Machine {
     /// Forgets the connection, and all that its rings hold.
     pub(super) fn reset(&mut self) {
         self.socket_mut().abort();
-        self.socket_mut().listen(ADDRESS.port()).expect("a closed socket can listen");
+        self.socket_mut().listen(PORTS[1]).expect("a closed socket can listen");
     }
 
     #[inline]
@@ -98,14 +114,16 @@ impl Engine {
     /// Takes a reset machine through a handshake that has already happened on the wire. `send` and
     /// `receive` are the numbers of the first byte each way.
     pub(super) fn establish(&mut self, machine: &mut Machine, send: Seq, receive: Seq) {
-        let syn = Header {
-            max_seg_size: Some(u16::MAX),
+        let options = Options {
+            mss: Some(u16::MAX),
             window_scale: Some(14),
-            sack_permitted: true,
-            ..header(Control::Syn, receive - 1, None, u16::MAX)
+            sack: true,
+            ..Options::default()
         };
-        let mut packet = [0; BARE_SEGMENT];
-        self.input(machine, syn, &mut packet[..IPV4_HEADER + syn.header_len()]);
+        let (syn, mut packet) =
+            (header(Control::Syn, receive - 1, None, u16::MAX), [0; BARE_SEGMENT]);
+        let len = syn.write_with(&options, PORTS, &mut packet[IPV4_HEADER..]);
+        self.input(machine, &mut packet[..IPV4_HEADER + len]);
         let mut link = Link::sending(&mut packet);
         self.inbound.poll_egress(machine.clock, &mut link, &mut machine.set);
         let own_first = TcpPacket::new_unchecked(&packet[IPV4_HEADER..]).seq_number() + 1;
@@ -113,7 +131,7 @@ impl Engine {
         machine.cursor = send;
         self.feed(machine, Control::None, receive, send, &mut packet[..HEADERS]);
         // Defect 1: smoltcp now reads its SYN's window as scaled, far past the end of its ring.
-        let window = machine.socket().recv_capacity() >> machine.scale << machine.scale;
+        let window = machine.receive_capacity >> machine.scale << machine.scale;
         machine.edge = receive + window;
     }
 
@@ -131,29 +149,22 @@ impl Engine {
         machine.cursor = machine.cursor.max(ack);
         let own_ack = Seq(ack.0.wrapping_sub(machine.offset));
         // Defects 4 and 7 both need a window of zero.
-        self.input(machine, header(control, seq, Some(own_ack), u16::MAX), packet)
+        header(control, seq, Some(own_ack), u16::MAX).write(PORTS, &mut packet[IPV4_HEADER..]);
+        self.input(machine, packet)
     }
 
     #[inline]
-    fn input(
-        &mut self,
-        machine: &mut Machine,
-        header: Header,
-        packet: &mut [u8],
-    ) -> Option<(u32, u32)> {
-        let ([high, low], [a, b, c, d]) =
-            ((packet.len() as u16).to_be_bytes(), ADDRESS.ip().octets());
+    fn input(&mut self, machine: &mut Machine, packet: &mut [u8]) -> Option<(u32, u32)> {
+        let ([high, low], [a, b, c, d]) = ((packet.len() as u16).to_be_bytes(), ADDRESS.octets());
         let ip = [0x45, 0, high, low, 0, 0, 0, 0, 64, protocol::TCP, 0, 0, a, b, c, d, a, b, c, d];
         packet[..IPV4_HEADER].copy_from_slice(&ip);
-        let header = Header { src_port: ADDRESS.port(), dst_port: ADDRESS.port(), ..header };
-        emit(&header, &mut packet[IPV4_HEADER..]);
 
         let mut reply = [0; BARE_SEGMENT];
         let mut link = Link { received: Some(packet), ..Link::sending(&mut reply) };
         self.inbound.poll_ingress_single(machine.clock, &mut link, &mut machine.set);
         let reply = link.room.get(IPV4_HEADER..link.sent)?;
         machine.note_window(&TcpPacket::new_unchecked(reply));
-        Segment::parse(reply)?.header.sack_ranges[0]
+        Segment::parse(reply)?.options.blocks[0]
     }
 
     /// Brings [`Machine::edge`] up to date with what has been received and read.

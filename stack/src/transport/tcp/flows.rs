@@ -3,7 +3,8 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::segment::Tuple;
+use super::segment::{Segment, Tuple};
+use crate::net::Datagram;
 use crate::transport::ports::Secret;
 
 /// A slot's index plus one, so that a table of zeros is empty and costs no memory until used.
@@ -27,9 +28,13 @@ impl Flows {
 
     /// Finds the slot of a received segment.
     #[inline]
-    pub(super) fn route(&mut self, tuple: &Tuple) -> Option<u32> {
-        if self.entries.get(self.last as usize).is_none_or(|(last, _)| last != tuple) {
-            self.last = self.find(tuple)?;
+    pub(super) fn route(&mut self, datagram: &Datagram<'_>, segment: &Segment) -> Option<u32> {
+        if self
+            .entries
+            .get(self.last as usize)
+            .is_none_or(|(last, _)| !last.matches(datagram, segment))
+        {
+            self.last = self.find(&Tuple::of(datagram, segment))?;
         }
         Some(self.last)
     }

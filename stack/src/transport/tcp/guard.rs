@@ -71,16 +71,16 @@ impl Passage {
 /// Judges a segment on an established connection.
 #[inline]
 pub(super) fn screen(segment: &Segment, bounds: &Bounds) -> Verdict {
-    let (seq, control) = (segment.header.seq_number, segment.header.control);
+    let (seq, control) = (segment.header.seq, segment.header.control);
     // Defect 9 (RFC 5961 §3.2 and §4.2).
     match control {
         Control::Rst if seq == bounds.next => return Verdict::Reset,
         Control::Rst if within(bounds.next, seq, bounds.edge) => return Verdict::Challenge,
         Control::Rst => return Verdict::Drop,
         Control::Syn => return Verdict::Challenge,
-        Control::None | Control::Psh | Control::Fin => {}
+        _ => {}
     }
-    let Some(ack) = segment.header.ack_number else { return Verdict::Drop };
+    let Some(ack) = segment.header.ack else { return Verdict::Drop };
     // Defect 2, and RFC 5961 §5.2. A peer that has probed our window is one byte past its edge.
     if !within(bounds.next - bounds.receive_span, seq, bounds.edge + 1)
         || !within(bounds.unacknowledged - bounds.send_span, ack, bounds.sent)

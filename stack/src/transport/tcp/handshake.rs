@@ -2,7 +2,7 @@
 
 use smoltcp::time::{Duration, Instant};
 
-use super::segment::{Control, Header, Seq, Tuple, header};
+use super::segment::{Control, Header, Options, Segment, Seq, Tuple, header};
 use super::time_wait::Remains;
 use crate::transport::ports::Secret;
 
@@ -32,24 +32,25 @@ impl Offer {
     pub(super) const EVERYTHING: Self =
         Self { first: Seq(0), mss: u16::MAX, window_scale: Some(0), sack: true };
 
-    pub(super) fn of(syn: &Header) -> Self {
+    pub(super) fn of(syn: &Segment) -> Self {
         Self {
-            first: syn.seq_number,
-            mss: syn.max_seg_size.unwrap_or(DEFAULT_MSS).max(LEAST_MSS),
-            window_scale: syn.window_scale,
-            sack: syn.sack_permitted,
+            first: syn.header.seq,
+            mss: syn.options.mss.unwrap_or(DEFAULT_MSS).max(LEAST_MSS),
+            window_scale: syn.options.window_scale,
+            sack: syn.options.sack,
         }
     }
 
     /// Our SYN-ACK to this offer, from a connection with `buffer` bytes to receive into.
-    pub(super) fn answer(&self, first: Seq, mss: usize, buffer: usize) -> Header {
+    pub(super) fn answer(&self, first: Seq, mss: usize, buffer: usize) -> (Header, Options) {
         let saturate = |size| u16::try_from(size).unwrap_or(u16::MAX);
-        Header {
-            max_seg_size: Some(saturate(mss)),
+        let options = Options {
+            mss: Some(saturate(mss)),
             window_scale: self.window_scale.map(|_| window_scale(buffer)),
-            sack_permitted: self.sack,
-            ..header(Control::Syn, first, Some(self.first + 1), saturate(buffer))
-        }
+            sack: self.sack,
+            ..Options::default()
+        };
+        (header(Control::Syn, first, Some(self.first + 1), saturate(buffer)), options)
     }
 }
 
@@ -90,7 +91,7 @@ impl Sequencer {
 
     /// The offer that was answered with a cookie, if `ack` is the reply to one.
     pub(super) fn redeem(&self, tuple: &Tuple, ack: &Header, now: Instant) -> Option<Offer> {
-        let (first, cookie) = (ack.seq_number - 1, ack.ack_number? - 1);
+        let (first, cookie) = (ack.seq - 1, ack.ack? - 1);
         let options = cookie.0 as u8;
         let made_at = |time| self.sign(tuple, first, options, time) == cookie;
         (made_at(now) || made_at(now - COOKIE_PERIOD)).then(|| Offer {

@@ -14,7 +14,7 @@ use crate::transport::memory::{Arena, Pressure};
 
 /// How long the ACK of one segment waits for a reply to ride on. It is well inside a peer's least
 /// timeout, and short enough that a peer that waits for it hardly stalls.
-const ACK_DELAY: Duration = Duration::from_micros(100);
+pub(super) const ACK_DELAY: Duration = Duration::from_micros(100);
 /// The least time between challenge ACKs on one connection (RFC 5961 §7).
 const CHALLENGE_GAP: Duration = Duration::from_millis(1);
 
@@ -23,7 +23,7 @@ impl Connection {
     pub(super) fn agree(&mut self, net: &mut Network, offer: Offer) {
         (self.phase, self.sender.peer) = (Phase::SynReceived, offer);
         self.receiver = Receiver::new(offer.first + 1);
-        self.update_mss(net);
+        self.sender.follow_path(self.tuple.path_mss(net));
     }
 
     /// Takes a segment during the handshake. If that opens the connection and is not a SYN, it is
@@ -35,20 +35,20 @@ impl Connection {
         segment: &Segment,
     ) -> Result<(), Discard> {
         let header = &segment.header;
-        let (seq, next) = (header.seq_number, self.receiver.next);
+        let (seq, next) = (header.seq, self.receiver.next);
         let is_first = self.phase == Phase::SynSent;
-        let acks_syn = header.ack_number == Some(self.sender.sent);
+        let acks_syn = header.ack == Some(self.sender.sent);
         match header.control {
             Control::Rst if if is_first { acks_syn } else { seq == next } => {
                 self.fail(SocketError::Refused);
                 return Ok(());
             }
             Control::Rst => return Err(Discard::OutOfWindow),
-            _ if header.ack_number.is_some() && !acks_syn => {
+            _ if header.ack.is_some() && !acks_syn => {
                 self.tuple.refuse(net, segment);
                 return Err(Discard::OutOfWindow);
             }
-            Control::Syn if is_first => self.agree(net, Offer::of(header)),
+            Control::Syn if is_first => self.agree(net, Offer::of(segment)),
             Control::Syn if !acks_syn || seq + 1 == next => {}
             _ if acks_syn && !is_first && within(next, seq, next + usize::from(u16::MAX)) => {}
             _ => return Err(Discard::OutOfWindow),
@@ -59,7 +59,7 @@ impl Connection {
             return Ok(());
         }
         // The window of a SYN is never scaled. That of an ACK is read again by `receive`.
-        self.sender.establish(header.window_len.into(), net.now());
+        self.sender.establish(header.window.into(), net.now());
         engine.establish(&mut self.machine, self.sender.sent, self.receiver.next);
         (self.phase, self.vigil.heard_at) = (Phase::Open, net.now());
         if header.control == Control::Syn {
@@ -124,7 +124,7 @@ impl Connection {
             self.offer_room();
         }
 
-        let (seq, control) = (segment.header.seq_number, segment.header.control);
+        let (seq, control) = (segment.header.seq, segment.header.control);
         let is_whole = passage.len == segment.len && passage.fin == (control == Control::Fin);
         if !is_whole || passage.len > 0 && (had_gap || block.is_some()) {
             // The peer's recovery feeds on these, so each leaves at once (RFC 5681 §4.2).
@@ -155,11 +155,11 @@ impl Connection {
         Bounds {
             next: self.receiver.next,
             edge: self.machine.edge(),
-            receive_span: self.machine.socket().recv_capacity() + 1,
+            receive_span: self.machine.receive_capacity + 1,
             finished: self.receiver.finished,
             unacknowledged: self.sender.unacknowledged,
             sent: self.sender.sent,
-            send_span: self.sender.widest_window.min(self.machine.socket().send_capacity()) + 1,
+            send_span: self.sender.widest_window.min(self.machine.send_capacity) + 1,
         }
     }
 
@@ -168,7 +168,7 @@ impl Connection {
         let socket = self.machine.socket();
         passage.len > 0
             && passage.seq + passage.len > self.receiver.highest
-            && self.footprint.received < socket.recv_capacity()
+            && self.footprint.received < self.machine.receive_capacity
             && (socket.recv_queue() > 0 || passage.seq != self.receiver.next)
     }
 
@@ -191,7 +191,8 @@ impl Connection {
 
         let reach = distance(receiver.highest, passage.seq + passage.len);
         receiver.highest += reach;
-        self.footprint.received = (self.footprint.received + reach).min(socket.recv_capacity());
+        self.footprint.received =
+            (self.footprint.received + reach).min(self.machine.receive_capacity);
         arena.charge(&mut self.plot, self.footprint.received + self.footprint.written);
         block
     }
@@ -199,8 +200,9 @@ impl Connection {
     /// Tells a waiting writer of room, once there is enough to be worth a call.
     #[inline]
     fn offer_room(&mut self) {
-        let socket = self.machine.socket();
-        if self.awaits_room && socket.send_queue() <= socket.send_capacity() / 8 * 7 {
+        if self.awaits_room
+            && self.machine.socket().send_queue() <= self.machine.send_capacity / 8 * 7
+        {
             (self.awaits_room, self.news.writable) = (false, true);
         }
     }

@@ -5,7 +5,7 @@ use smoltcp::time::Instant;
 use super::Tcp;
 use super::connection::{Owner, Phase};
 use super::handshake::{COOKIE_PERIOD, Offer};
-use super::segment::{Control, Segment, Tuple, header};
+use super::segment::{Control, Options, Segment, Tuple, header};
 use super::time_wait::Remains;
 use crate::Discard;
 use crate::net::{Datagram, Network};
@@ -119,18 +119,18 @@ impl Tcp {
 
     /// Deals with a segment that matches no connection here. If it redeems a cookie, returns the
     /// half-open connection that it is for.
+    #[inline(never)]
     pub(super) fn greet(
         &mut self,
         net: &mut Network,
         arena: &mut Arena,
-        tuple: &Tuple,
         segment: &Segment,
         datagram: &mut Datagram<'_>,
     ) -> Result<Option<u32>, Discard> {
-        let now = net.now();
+        let (tuple, now) = (&Tuple::of(datagram, segment), net.now());
         let remains = self.time_wait.take(tuple, now);
         if let Some(remains) = remains
-            && !(segment.is_request() && segment.header.seq_number >= remains.received)
+            && !(segment.is_request() && segment.header.seq >= remains.received)
         {
             self.answer_in_time_wait(net, tuple, segment, remains);
             return Ok(None);
@@ -154,7 +154,7 @@ impl Tcp {
         if let Some(listener) = baker
             && !matches!(segment.header.control, Control::Syn | Control::Rst)
             && let Some(offer) = self.sequencer.redeem(tuple, &segment.header, now)
-            && let Some(ack) = segment.header.ack_number
+            && let Some(ack) = segment.header.ack
         {
             if self.listeners[listener.index].is_full() {
                 return Err(Discard::BacklogFull);
@@ -185,16 +185,19 @@ impl Tcp {
         listener: Key,
         remains: Option<Remains>,
     ) -> Result<(), Discard> {
-        let (offer, now) = (Offer::of(&syn.header), net.now());
+        let (offer, now) = (Offer::of(syn), net.now());
         let mss = tuple.path_mss(net).ok_or(Discard::NoRoute)?;
         if self.listeners[listener.index].is_full() {
             return Err(Discard::BacklogFull);
         }
         // With no slot for the connection, a refusal now is clearer than a reset after a cookie.
-if self.half_open >= (self.limits.connections / 4).min(MOST_HALF_OPEN) && !self.connections.is_full() {
+        if self.half_open >= (self.limits.connections / 4).min(MOST_HALF_OPEN)
+            && !self.connections.is_full()
+        {
             self.listeners[listener.index].cookies_until = Some(now + COOKIE_PERIOD * 2);
             let cookie = self.sequencer.cookie(tuple, &offer, now);
-            tuple.send(net, offer.answer(cookie, mss, self.limits.receive_buffer));
+            let (answer, options) = offer.answer(cookie, mss, self.limits.receive_buffer);
+            tuple.send(net, answer, &options);
             return Ok(());
         }
         let first = self.sequencer.first(tuple, remains, now);
@@ -216,12 +219,16 @@ if self.half_open >= (self.limits.connections / 4).min(MOST_HALF_OPEN) && !self.
         remains: Remains,
     ) {
         let control = segment.header.control;
-        if control == Control::Rst && segment.header.seq_number == remains.received {
+        if control == Control::Rst && segment.header.seq == remains.received {
             return;
         }
         self.time_wait.insert(tuple, remains, net.now());
         if segment.len + control.len() > 0 && control != Control::Rst {
-            tuple.send(net, header(Control::None, remains.sent, Some(remains.received), 0));
+            tuple.send(
+                net,
+                header(Control::None, remains.sent, Some(remains.received), 0),
+                &Options::default(),
+            );
         }
     }
 
@@ -256,6 +263,7 @@ if self.half_open >= (self.limits.connections / 4).min(MOST_HALF_OPEN) && !self.
 
     /// Takes a segment for a connection that is not open yet, and queues the connection if that
     /// completes a listener's handshake.
+    #[inline(never)]
     pub(super) fn advance_handshake(
         &mut self,
         net: &mut Network,

@@ -41,7 +41,7 @@ use engine::Engine;
 use flows::Flows;
 use handshake::Sequencer;
 use listener::Listener;
-use segment::{Control, Segment, Seq, Tuple, within};
+use segment::{Control, NEVER, Segment, Seq, Tuple, within};
 use time_wait::{Remains, TimeWait};
 use timers::Timers;
 
@@ -71,6 +71,8 @@ pub(crate) struct Tcp {
     half_open: usize,
     /// The time of the previous poll.
     polled_at: Instant,
+    /// How many polls there have been, modulo 2³².
+    polls: u32,
     sequencer: Sequencer,
     engine: Engine,
     pieces: Vec<Buffer>,
@@ -101,6 +103,7 @@ impl Tcp {
             incoming: Worklist::new(limits.listeners),
             half_open: 0,
             polled_at: Instant::ZERO,
+            polls: 1,
             sequencer: Sequencer::new(secret),
             engine: Engine::new(),
             pieces: Vec::with_capacity(output::MOST_PIECES),
@@ -112,6 +115,7 @@ impl Tcp {
         // Timers go by the previous poll's time. If this thread has been held up, the ACKs that
         // came meanwhile are then read before anything is taken for lost.
         let then = core::mem::replace(&mut self.polled_at, net.now());
+        self.polls = self.polls.wrapping_add(1);
         if self.timers.earliest().is_some_and(|at| at <= then) {
             self.ring_alarms(net, arena, then, budget);
         }
@@ -154,10 +158,10 @@ impl Tcp {
     ) -> Result<(), Discard> {
         let segment = Segment::parse(datagram.payload());
         let segment = segment.ok_or(Discard::Malformed)?;
-        let tuple = Tuple::of(datagram, &segment.header);
-        let index = match self.flows.route(&tuple) {
+
+        let index = match self.flows.route(datagram, &segment) {
             Some(index) => index,
-            None => match self.greet(net, arena, &tuple, &segment, datagram)? {
+            None => match self.greet(net, arena, &segment, datagram)? {
                 Some(index) => index,
                 None => return Ok(()),
             },
@@ -208,7 +212,7 @@ impl Tcp {
             (NoticeKind::TooBig(mtu), Phase::Open) => {
                 let before = sender.mss;
                 net.lower_path_mtu(connection.tuple.remote, mtu);
-                connection.update_mss(net);
+                connection.sender.follow_path(connection.tuple.path_mss(net));
                 if connection.sender.mss < before {
                     connection.sender.resend_all();
                 }
@@ -268,8 +272,17 @@ impl Tcp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_alarm(&mut self, arena: &mut Arena, index: u32) {
+        // A busy connection's alarm is nearly always about to ring, and only a gap cannot wait for it.
+        let can_wait = self.timers.rings_by(index, self.polled_at + input::ACK_DELAY)
+            && self.connections[index].sender.gap_due == NEVER;
+        if !can_wait || arena.pressure() >= Pressure::High {
+            self.reset_alarm(arena, index);
+        }
+    }
+
+    fn reset_alarm(&mut self, arena: &mut Arena, index: u32) {
         let connection = &mut self.connections[index];
         if arena.pressure() >= Pressure::High && connection.can_rest() {
             connection.rest(arena);

@@ -7,9 +7,8 @@ use smoltcp::socket::tcp::State;
 
 use super::connection::{Connection, Phase};
 use super::engine::{Engine, HEADERS};
-use super::handshake::window_scale;
-use super::segment::{Control, Header, NEVER, Seq, distance, header};
-use super::sender::Run;
+use super::segment::{Blocks, Control, Header, Options, Seq, Tuple, distance, header};
+use super::sender::{Run, Sender};
 use crate::net::Network;
 
 /// The most segments that are cut from one of smoltcp's.
@@ -74,7 +73,7 @@ impl Connection {
         let (overhead, end) = (self.tuple.overhead(), self.sender.end);
         let mut wanted = distance(run.start, run.end.min(end));
         if wanted > SAFE_MSS {
-            self.update_mss(net);
+            self.sender.follow_path(self.tuple.path_mss(net));
         }
         let has_fin = run.end > end;
         if has_fin && matches!(self.machine.socket().state(), State::Established | State::CloseWait)
@@ -124,22 +123,21 @@ impl Connection {
         }
         let sent = run.start..seq + usize::from(has_fin && seq == end);
         self.sender.note_sent(sent, segments, net.now());
-        self.note_ack_sent();
+        self.receiver.note_ack_sent();
         segments
     }
 
     /// Sends an ACK with no data, and with `blocks` if the peer understands them.
-    pub(super) fn acknowledge(
-        &mut self,
-        net: &mut Network,
-        engine: &mut Engine,
-        blocks: [Option<(u32, u32)>; 3],
-    ) {
+    pub(super) fn acknowledge(&mut self, net: &mut Network, engine: &mut Engine, blocks: Blocks) {
         engine.refresh_window(&mut self.machine, self.sender.end);
-        let sack_ranges = if self.sender.peer.sack { blocks } else { [None; 3] };
+        let blocks = if self.sender.peer.sack { blocks } else { [None; 3] };
         // Defect 5: the number is the highest sent, wherever smoltcp has gone back to.
-        let ack = Header { sack_ranges, ..self.header(Control::None, self.sender.sent) };
-        if self.tuple.send(net, ack) { self.note_ack_sent() } else { self.owe_ack() }
+        let ack = self.header(Control::None, self.sender.sent);
+        if self.tuple.send(net, ack, &Options { blocks, ..Options::default() }) {
+            self.receiver.note_ack_sent()
+        } else {
+            self.owe_ack()
+        }
     }
 
     /// Draws an ACK from the peer with one byte that it already has (RFC 9293 §3.8.4). Linux
@@ -156,34 +154,53 @@ impl Connection {
     /// Sends our SYN, with an ACK if we have the peer's.
     pub(super) fn send_syn(&mut self, net: &mut Network) {
         let Some(mss) = self.tuple.path_mss(net) else { return };
-        let buffer = self.machine.socket().recv_capacity();
-        let mut syn = self.sender.peer.answer(self.sender.unacknowledged, mss, buffer);
-        syn.ack_number = syn.ack_number.filter(|_| self.phase == Phase::SynReceived);
-        self.tuple.send(net, syn);
-    }
-
-    /// Follows the path's MTU, which can fall and rise again.
-    #[inline]
-    pub(super) fn update_mss(&mut self, net: &mut Network) {
-        if let Some(mss) = self.tuple.path_mss(net) {
-            self.sender.mss = mss.min(self.sender.peer.mss.into());
-        }
+        let buffer = self.machine.receive_capacity;
+        let (mut syn, options) = self.sender.peer.answer(self.sender.unacknowledged, mss, buffer);
+        syn.ack = syn.ack.filter(|_| self.phase == Phase::SynReceived);
+        self.tuple.send(net, syn, &options);
     }
 
     #[inline]
-    fn header(&self, control: Control, seq: Seq) -> Header {
+    pub(super) fn header(&self, control: Control, seq: Seq) -> Header {
         let room = distance(self.receiver.next, self.machine.edge());
-        let buffer = self.machine.socket().recv_capacity();
-        let window = match self.sender.peer.window_scale.map_or(0, |_| window_scale(buffer)) {
+        let window = match self.sender.peer.window_scale.map_or(0, |_| self.machine.scale) {
             0 => room.min(u16::MAX.into()),
             // smoltcp's edge can step back by a rounding, so the peer is promised one unit less.
             scale => (room >> scale).saturating_sub(1),
         };
         header(control, seq, Some(self.receiver.next), window as u16)
     }
+}
 
-    #[inline]
-    fn note_ack_sent(&mut self) {
-        (self.receiver.acknowledged, self.receiver.ack_due) = (self.receiver.next, NEVER);
+/// Sends as much of `bytes`, which were just written, as may leave now. `header` is that of their
+/// first segment. Returns whether any did.
+#[inline]
+pub(super) fn send_fresh(
+    net: &mut Network,
+    tuple: &Tuple,
+    sender: &mut Sender,
+    mut header: Header,
+    bytes: &[u8],
+) -> bool {
+    if bytes.len() > SAFE_MSS {
+        sender.follow_path(tuple.path_mss(net));
     }
+    let Some(run) = sender.next_run(net.now()).filter(|run| run.start == header.seq) else {
+        return false;
+    };
+    let mut rest = &bytes[..run.end - run.start];
+    while !rest.is_empty() && net.has_room(tuple.remote) {
+        let Some(mut packet) = net.take_buffer() else { break };
+        packet.append(tuple.overhead());
+        let (payload, after) = rest.split_at(rest.len().min(sender.mss).min(packet.tailroom()));
+        packet.extend_from_slice(payload);
+        header.control = if after.is_empty() { Control::Psh } else { Control::None };
+        tuple.send_packet(net, header, packet);
+        (header.seq, rest) = (header.seq + payload.len(), after);
+    }
+    let has_sent = header.seq != run.start;
+    if has_sent {
+        sender.note_sent(run.start..header.seq, 0, net.now());
+    }
+    has_sent
 }

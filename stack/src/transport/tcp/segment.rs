@@ -15,11 +15,11 @@ use crate::net::{Datagram, Envelope, Network};
 /// The deadline of a timer that is not running.
 pub(super) const NEVER: Instant = Instant::from_micros_const(i64::MAX);
 
+/// With all the options that it can hold.
+pub(super) const LONGEST_HEADER: usize = 60;
+
 /// smoltcp wants addresses for the checksum, which is not its job here.
 const NO_ADDRESS: IpAddress = IpAddress::Ipv4(Ipv4Addr::UNSPECIFIED);
-
-/// A segment's header, with no payload attached.
-pub(super) type Header = TcpRepr<'static>;
 
 /// How far `to` lies ahead of `from`, or 0 if it lies behind.
 #[inline]
@@ -33,59 +33,121 @@ pub(super) fn within(first: Seq, seq: Seq, last: Seq) -> bool {
     seq.0.wrapping_sub(first.0) as u32 <= last.0.wrapping_sub(first.0) as u32
 }
 
-/// A header with no ports and no options.
+/// The fixed part of a header, but for its ports.
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub(super) control: Control,
+    pub(super) seq: Seq,
+    pub(super) ack: Option<Seq>,
+    pub(super) window: u16,
+}
+
 #[inline]
 pub(super) fn header(control: Control, seq: Seq, ack: Option<Seq>, window: u16) -> Header {
-    Header {
-        src_port: 0,
-        dst_port: 0,
-        control,
-        seq_number: seq,
-        ack_number: ack,
-        window_len: window,
-        window_scale: None,
-        max_seg_size: None,
-        sack_permitted: false,
-        sack_ranges: [None; 3],
-        timestamp: None,
-        payload: &[],
+    Header { control, seq, ack, window }
+}
+
+impl Header {
+    /// Writes it at the start of `bytes`, with no options and no checksum. smoltcp's own way sets
+    /// one flag at a time, which would cost a twentieth of a stream's speed.
+    #[inline]
+    pub(super) fn write(&self, [from, to]: [u16; 2], bytes: &mut [u8]) {
+        let control = match self.control {
+            Control::None => 0,
+            Control::Fin => 0x01,
+            Control::Syn => 0x02,
+            Control::Rst => 0x04,
+            Control::Psh => 0x08,
+        };
+        let (flags, ack) = self.ack.map_or((0x5000, 0), |ack| (0x5010, ack.0 as u32));
+        let words = [
+            u32::from(from) << 16 | u32::from(to),
+            self.seq.0 as u32,
+            ack,
+            (flags | control) << 16 | u32::from(self.window),
+            0,
+        ];
+        bytes[..TCP_HEADER_LEN].copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+    }
+
+    /// Writes it with `options` at the start of `bytes`, and returns its length.
+    pub(super) fn write_with(&self, options: &Options, ports: [u16; 2], bytes: &mut [u8]) -> usize {
+        let whole = TcpRepr {
+            src_port: ports[0],
+            dst_port: ports[1],
+            control: self.control,
+            seq_number: self.seq,
+            ack_number: self.ack,
+            window_len: self.window,
+            window_scale: options.window_scale,
+            max_seg_size: options.mss,
+            sack_permitted: options.sack,
+            sack_ranges: options.blocks,
+            timestamp: None,
+            payload: &[],
+        };
+        let unsummed = ChecksumCapabilities::ignored();
+        whole.emit(&mut TcpPacket::new_unchecked(bytes), &NO_ADDRESS, &NO_ADDRESS, &unsummed);
+        whole.header_len()
     }
 }
 
-/// Writes `header` at the start of `bytes`, with no checksum.
-#[inline]
-pub(super) fn emit(header: &Header, bytes: &mut [u8]) {
-    let unsummed = ChecksumCapabilities::ignored();
-    header.emit(&mut TcpPacket::new_unchecked(bytes), &NO_ADDRESS, &NO_ADDRESS, &unsummed);
+/// The options that we use. Most segments have none.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Options {
+    pub(super) mss: Option<u16>,
+    pub(super) window_scale: Option<u8>,
+    pub(super) sack: bool,
+    pub(super) blocks: Blocks,
 }
+
+/// SACK blocks, as their first number and the one after their last.
+pub(super) type Blocks = [Option<(u32, u32)>; 3];
 
 /// A received segment.
 pub(super) struct Segment {
     pub(super) header: Header,
+    /// The sender's port and the receiver's.
+    pub(super) ports: [u16; 2],
+    pub(super) options: Options,
     /// The payload's length. It ends where the packet does.
     pub(super) len: usize,
 }
 
 impl Segment {
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
-        let (packet, unsummed) = (TcpPacket::new_unchecked(bytes), ChecksumCapabilities::ignored());
-        let parsed = TcpRepr::parse(&packet, &NO_ADDRESS, &NO_ADDRESS, &unsummed).ok()?;
-        let header = Header {
-            src_port: parsed.src_port,
-            dst_port: parsed.dst_port,
-            window_scale: parsed.window_scale,
-            max_seg_size: parsed.max_seg_size,
-            sack_permitted: parsed.sack_permitted,
-            sack_ranges: parsed.sack_ranges,
-            ..header(parsed.control, parsed.seq_number, parsed.ack_number, parsed.window_len)
+        let packet = TcpPacket::new_checked(bytes).ok()?;
+        let control = match (packet.syn(), packet.fin(), packet.rst()) {
+            (false, false, false) => Control::None,
+            (true, false, false) => Control::Syn,
+            (false, true, false) => Control::Fin,
+            (false, false, true) => Control::Rst,
+            _ => return None,
         };
-        Some(Self { header, len: parsed.payload.len() })
+        let ack = packet.ack().then(|| packet.ack_number());
+        let mut segment = Self {
+            header: header(control, packet.seq_number(), ack, packet.window_len()),
+            ports: [packet.src_port(), packet.dst_port()],
+            options: Options::default(),
+            len: packet.payload().len(),
+        };
+        if !packet.options().is_empty() {
+            let unsummed = ChecksumCapabilities::ignored();
+            let whole = TcpRepr::parse(&packet, &NO_ADDRESS, &NO_ADDRESS, &unsummed).ok()?;
+            segment.options = Options {
+                mss: whole.max_seg_size,
+                window_scale: whole.window_scale,
+                sack: whole.sack_permitted,
+                blocks: whole.sack_ranges,
+            };
+        }
+        (!segment.ports.contains(&0)).then_some(segment)
     }
 
     /// Whether this asks for a new connection.
     pub(super) fn is_request(&self) -> bool {
-        self.header.control == Control::Syn && self.header.ack_number.is_none()
+        self.header.control == Control::Syn && self.header.ack.is_none()
     }
 }
 
@@ -125,9 +187,17 @@ impl Tuple {
     }
 
     #[inline]
-    pub(super) fn of(datagram: &Datagram<'_>, header: &Header) -> Self {
-        let (local, remote) = (datagram.destination, datagram.source);
-        Self { local, remote, local_port: header.dst_port, remote_port: header.src_port }
+    pub(super) fn of(datagram: &Datagram<'_>, segment: &Segment) -> Self {
+        let [remote_port, local_port] = segment.ports;
+        Self { local: datagram.destination, remote: datagram.source, local_port, remote_port }
+    }
+
+    /// Whether [`of`](Self::of) would give this tuple. Copying addresses costs more than comparing.
+    #[inline]
+    pub(super) fn matches(&self, datagram: &Datagram<'_>, segment: &Segment) -> bool {
+        segment.ports == [self.remote_port, self.local_port]
+            && datagram.source == self.remote
+            && datagram.destination == self.local
     }
 
     #[inline]
@@ -147,32 +217,37 @@ impl Tuple {
         Some(usize::from(net.path(self.remote)?.mtu).saturating_sub(self.overhead()).max(1))
     }
 
-    /// Sends `packet`, which has room for the IP header and `header` in front of its payload.
+    /// Sends `packet`, which has room for the headers in front of its payload.
     #[inline]
     pub(super) fn send_packet(&self, net: &mut Network, header: Header, mut packet: Buffer) {
-        let header = Header { src_port: self.local_port, dst_port: self.remote_port, ..header };
-        emit(&header, &mut packet[self.ip_header_len()..]);
-        let envelope =
-            Envelope { source: self.local, destination: self.remote, protocol: protocol::TCP };
-        net.send(envelope, packet);
+        header.write([self.local_port, self.remote_port], &mut packet[self.ip_header_len()..]);
+        net.send(self.envelope(), packet);
     }
 
     /// Sends a segment with no payload. Returns whether there was a buffer for it.
-    pub(super) fn send(&self, net: &mut Network, header: Header) -> bool {
+    pub(super) fn send(&self, net: &mut Network, header: Header, options: &Options) -> bool {
         let Some(mut packet) = net.take_buffer() else { return false };
-        packet.append(self.ip_header_len() + header.header_len());
-        self.send_packet(net, header, packet);
+        packet.append(self.ip_header_len());
+        let ports = [self.local_port, self.remote_port];
+        let len = header.write_with(options, ports, packet.append(LONGEST_HEADER));
+        packet.truncate(self.ip_header_len() + len);
+        net.send(self.envelope(), packet);
         true
+    }
+
+    #[inline]
+    fn envelope(&self) -> Envelope {
+        Envelope { source: self.local, destination: self.remote, protocol: protocol::TCP }
     }
 
     /// Answers a segment that belongs to no connection (RFC 9293 §3.10.7.1).
     pub(super) fn refuse(&self, net: &mut Network, segment: &Segment) {
-        let Header { control, seq_number, ack_number, .. } = segment.header;
-        let reset = match ack_number {
+        let Header { control, seq, ack, .. } = segment.header;
+        let reset = match ack {
             _ if control == Control::Rst => return,
             Some(ack) => header(Control::Rst, ack, None, 0),
-            None => header(Control::Rst, Seq(0), Some(seq_number + segment.len + control.len()), 0),
+            None => header(Control::Rst, Seq(0), Some(seq + segment.len + control.len()), 0),
         };
-        self.send(net, reset);
+        self.send(net, reset, &Options::default());
     }
 }

@@ -11,7 +11,7 @@ use smoltcp::time::{Duration, Instant};
 use super::congestion::Congestion;
 use super::handshake::Offer;
 use super::scoreboard::Scoreboard;
-use super::segment::{NEVER, Segment, Seq, distance, within};
+use super::segment::{Blocks, NEVER, Segment, Seq, distance, within};
 use super::timeout::{Flight, Timeout};
 use crate::transport::CongestionControl;
 
@@ -106,6 +106,12 @@ impl Sender {
         }
     }
 
+    /// Takes the largest payload that the path carries, which can fall and rise again.
+    #[inline]
+    pub(super) fn follow_path(&mut self, mss: Option<usize>) {
+        self.mss = mss.unwrap_or(self.mss).min(self.peer.mss.into());
+    }
+
     /// Notes that the SYN is being sent again.
     pub(super) fn repeat_syn(&mut self, now: Instant) {
         if self.due <= now {
@@ -190,7 +196,8 @@ impl Sender {
         (len > 0).then(|| start..start + len)
     }
 
-    /// Notes that the front of the [`next_run`](Self::next_run) has left, in `segments` packets.
+    /// Notes that the front of the [`next_run`](Self::next_run) has left: if it is a resend, in
+    /// `segments` packets.
     #[inline]
     pub(super) fn note_sent(&mut self, run: Run, segments: usize, now: Instant) {
         let restart = self.flight() == 0 || run.start == self.unacknowledged;
@@ -225,9 +232,9 @@ impl Sender {
     #[inline]
     pub(super) fn take_ack(&mut self, segment: &Segment, now: Instant) {
         let header = &segment.header;
-        let Some(ack) = header.ack_number.filter(|&ack| ack >= self.unacknowledged) else { return };
+        let Some(ack) = header.ack.filter(|&ack| ack >= self.unacknowledged) else { return };
         let (acked, flight) = (ack - self.unacknowledged, self.flight());
-        let window = usize::from(header.window_len) << self.peer.window_scale.unwrap_or(0);
+        let window = usize::from(header.window) << self.peer.window_scale.unwrap_or(0);
         let is_duplicate =
             acked == 0 && flight > 0 && segment.len == 0 && ack + window == self.edge;
         self.edge = ack + window;
@@ -241,8 +248,8 @@ impl Sender {
         if is_duplicate && !self.peer.sack {
             self.duplicate_acks = self.duplicate_acks.saturating_add(1);
         }
-        if header.sack_ranges[0].is_some() {
-            self.take_blocks(header.sack_ranges, now);
+        if segment.options.blocks[0].is_some() {
+            self.take_blocks(segment.options.blocks, now);
         }
         if self.board.has_gaps() || self.duplicate_acks > 0 || self.is_recovering() {
             self.find_losses(acked > 0, now);
@@ -279,7 +286,7 @@ impl Sender {
         self.episode.as_ref().is_some_and(|episode| !episode.over)
     }
 
-    fn take_blocks(&mut self, blocks: [Option<(u32, u32)>; 3], now: Instant) {
+    fn take_blocks(&mut self, blocks: Blocks, now: Instant) {
         let (first, sent) = (self.unacknowledged, self.sent);
         let blocks = blocks.map(|it| it.map(|(start, end)| (Seq(start as i32), Seq(end as i32))));
         // RFC 2883 §4: a duplicate comes first, and lies below the ACK or inside the next block.

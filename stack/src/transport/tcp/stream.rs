@@ -1,5 +1,6 @@
 //! What the application does to a connection.
 
+use core::mem::replace;
 use core::net::SocketAddr;
 use core::time::Duration;
 
@@ -8,12 +9,15 @@ use smoltcp::time;
 
 use super::Tcp;
 use super::connection::{Connection, Owner, Phase};
-use super::segment::{Tuple, distance};
+use super::output::send_fresh;
+use super::segment::{Control, Tuple, distance};
 use super::timeout::Flight;
 use crate::net::{Cast, Network};
 use crate::transport::memory::{Arena, Pressure};
 use crate::transport::{Key, SocketError};
 
+/// A write of this many segments loses little by ending in a short one.
+const LARGE_WRITE: usize = 8;
 /// What a stream may still have unacknowledged when socket memory is used up.
 const RATION: usize = 4096;
 
@@ -76,9 +80,7 @@ impl Tcp {
             connection.owe_ack();
             self.egress.push(key.index);
         }
-        if connection.can_rest() {
-            self.set_alarm(arena, key.index);
-        }
+        self.set_alarm(arena, key.index);
         Ok(taken)
     }
 
@@ -88,28 +90,53 @@ impl Tcp {
         self.connections.get_mut(key)?.write_room(arena)
     }
 
-    /// Lets `put` enqueue on the send ring, up to the number of bytes that it is given.
+    /// Lets `fill` write in the send ring, and returns how many bytes it did.
+    ///
+    /// They go into packets at once, while they are in hand, since getting them back from smoltcp
+    /// costs more than all the rest of sending. But small writes after the first wait for the next
+    /// poll, to share their packets.
     #[inline]
     pub(crate) fn write(
         &mut self,
-        net: &Network,
+        net: &mut Network,
         arena: &mut Arena,
         key: Key,
-        put: impl FnOnce(&mut Socket<'static>, usize) -> usize,
+        fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<usize, SocketError> {
         let connection = self.connections.get_mut(key)?;
         let room = connection.write_room(arena)?;
+        if connection.is_window_stale() {
+            self.engine.refresh_window(&mut connection.machine, connection.sender.end);
+        }
+        let header = connection.header(Control::None, connection.sender.end);
         let Connection { sender, footprint, machine, .. } = connection;
         if sender.is_drained() {
             (connection.vigil.progress_at, footprint.write_at) = (net.now(), 0);
         }
-        let written = put(machine.socket_mut(), room);
-        sender.end += written;
-        connection.awaits_room |= written == room;
-        footprint.write_at = (footprint.write_at + written).min(machine.socket().send_capacity());
+        let capacity = machine.send_capacity;
+        let enqueued = machine.socket_mut().send(|ring| {
+            let offered = room.min(ring.len());
+            let written = fill(&mut ring[..offered]).min(offered);
+            (written, (&ring[..written], offered))
+        });
+        let (bytes, offered) = enqueued.map_err(|_| SocketError::Shutdown)?;
+        sender.end += bytes.len();
+        connection.awaits_room |= bytes.len() == room;
+        footprint.write_at = (footprint.write_at + bytes.len()).min(capacity);
         footprint.written = footprint.written.max(footprint.write_at);
         arena.charge(&mut connection.plot, footprint.received + footprint.written);
-        self.egress.push(key.index);
+
+        let is_large = bytes.len() == offered || bytes.len() >= LARGE_WRITE * sender.mss;
+        if (is_large || replace(&mut connection.wrote_after, self.polls) != self.polls)
+            && send_fresh(net, &connection.tuple, sender, header, bytes)
+        {
+            connection.receiver.note_ack_sent();
+        }
+        let written = bytes.len();
+        if sender.has_work() {
+            self.egress.push(key.index);
+        }
+        self.set_alarm(arena, key.index);
         Ok(written)
     }
 
@@ -211,25 +238,36 @@ impl Connection {
             (_, Phase::Open) => {}
             _ => return Err(SocketError::WouldBlock),
         }
-        let socket = self.machine.socket();
-        let mut allowed = socket.send_capacity();
+        let mut allowed = self.machine.send_capacity;
         if arena.pressure() == Pressure::Full {
             allowed = allowed.min(self.footprint.written.max(RATION));
         }
-        let room = allowed.saturating_sub(socket.send_queue());
+        let room = allowed.saturating_sub(distance(self.sender.unacknowledged, self.sender.end));
         self.awaits_room |= room == 0;
         if room == 0 { Err(SocketError::WouldBlock) } else { Ok(room) }
+    }
+
+    /// The window that the peer has been offered, and the room that there really is.
+    #[inline]
+    fn window_and_room(&self) -> (usize, usize) {
+        let room = self.machine.receive_capacity - self.machine.socket().recv_queue();
+        (distance(self.receiver.next, self.machine.edge()), room)
     }
 
     /// Whether reading has doubled the window, and by enough to use (RFC 9293 §3.8.6.2.2).
     #[inline]
     fn has_window_news(&self) -> bool {
-        let socket = self.machine.socket();
-        let free = socket.recv_capacity() - socket.recv_queue();
-        let offered = distance(self.receiver.next, self.machine.edge());
-        offered <= free / 2
-            && free - offered >= self.sender.mss.min(socket.recv_capacity() / 2)
+        let (window, room) = self.window_and_room();
+        window <= room / 2
+            && room - window >= self.sender.mss.min(self.machine.receive_capacity / 2)
             && !self.receiver.finished
+    }
+
+    /// Whether the window has fallen far enough behind to be worth asking smoltcp for.
+    #[inline]
+    fn is_window_stale(&self) -> bool {
+        let (window, room) = self.window_and_room();
+        window < room - room / 8
     }
 }
 

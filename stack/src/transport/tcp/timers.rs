@@ -27,6 +27,12 @@ impl Timers {
         self.heap.first().map(|&(at, _)| at)
     }
 
+    #[inline]
+    pub(super) fn rings_by(&self, slot: u32, time: Instant) -> bool {
+        let place = (self.places[slot as usize] as usize).wrapping_sub(1);
+        self.heap.get(place).is_some_and(|&(at, _)| at <= time)
+    }
+
     /// Sees that the alarm of `slot` rings no later than `at`.
     #[inline]
     pub(super) fn arm(&mut self, slot: u32, at: Instant) {

@@ -54,9 +54,9 @@ impl Handle {
     }
 
     /// Replaces the routes that come from a routing daemon. They outlast a reload.
-    pub(crate) fn learn(&self, table: kernel::Table) -> Result<kernel::Skipped, Error> {
+    pub(crate) fn learn(&self, table: Arc<kernel::Table>) -> Result<kernel::Skipped, Error> {
         self.change(|sources| {
-            sources.learned = table.into();
+            sources.learned = table;
             Ok(())
         })?;
         Ok(self.sources().topology()?.1)

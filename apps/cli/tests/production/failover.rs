@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use pollwire_rig::{Child, output, program, wait_until};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::machine::{Machine, example};
 use crate::site::{Daemon, Site};
@@ -76,7 +76,7 @@ fn keep_transferring(site: &Site) -> Progress {
 pub(crate) fn keepalived_moves_traffic() {
     let site = Site::build();
     let [mut first, mut second] = [0, 1].map(|index| site.start_gateway(index));
-    let _daemons = [0, 1].map(|index| site.start_keepalived(index));
+    let daemons = [0, 1].map(|index| site.start_keepalived(index));
     let only =
         |index: usize| site.holds_the_addresses(index) && !site.holds_the_addresses(1 - index);
     wait_until("gw1 leads", || only(0) && ROUTER.iter().all(|it| site.reaches(it)));
@@ -109,6 +109,26 @@ pub(crate) fn keepalived_moves_traffic() {
     wait_until("the address is put back", || site.holds_the_addresses(0));
 
     let _second = site.start_gateway(1);
+    let vrrp = fs::read_to_string(site.gateways[0].run.path().join("vrrp.pid")).unwrap();
+    let vrrp = Pid::from_raw(vrrp.trim().parse().unwrap()).unwrap();
+    wait_until("gw2 stands by", || {
+        daemons[1].0.log().rsplit("Entering ").next().unwrap().starts_with("BACKUP")
+    });
+    survive("all of gw1 dead", &mut || {
+        // A machine that dies does not resign.
+        kill_process(vrrp, Signal::STOP).unwrap();
+        kill(&mut first);
+        wait_until("gw2 takes over", || site.holds_the_addresses(1));
+        kill_process(vrrp, Signal::CONT).unwrap();
+    });
+
+    first = site.start_gateway(0);
+    wait_until("gw1 leads once more", || only(0));
+    first.signal(Signal::STOP);
+    wait_until("gw2 replaces a gateway that hangs", || site.holds_the_addresses(1));
+    first.signal(Signal::CONT);
+    wait_until("gw1 recovers", || only(0));
+
     site.router.sh("ip link set gw0eth2 down");
     wait_until("gw1 gives way for want of a link", || only(1) && site.reaches(ROUTER[0]));
 }

@@ -83,7 +83,11 @@ impl Site {
     pub(crate) fn start_keepalived(&self, index: usize) -> Daemon {
         let mut keepalived = self.gateways[index].installed(program("keepalived"));
         keepalived.args(["--dont-fork", "--log-console", "--no-syslog", "--vrrp", "--config-id"]);
-        keepalived.arg(format!("gw{}", 1 + index)).arg("-f").arg(example("keepalived.conf"));
+        keepalived
+            .arg(format!("gw{}", 1 + index))
+            .arg("--vrrp_pid=/run/vrrp.pid")
+            .arg("-f")
+            .arg(example("keepalived.conf"));
         Daemon(Child::spawn(&mut keepalived))
     }
 

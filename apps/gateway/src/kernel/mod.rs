@@ -35,7 +35,7 @@ impl Follower {
     pub(crate) fn start(
         id: u32,
         poll_cores: Vec<usize>,
-        learn: impl FnMut(Table) -> Result<Skipped, Error> + Send + 'static,
+        learn: impl FnMut(Arc<Table>) -> Result<Skipped, Error> + Send + 'static,
     ) -> io::Result<Self> {
         let (latest, learned, skipped) = Default::default();
         let mut reader = Reader { netlink: Netlink::open()?, id, latest, learned, skipped, learn };
@@ -58,6 +58,8 @@ impl Follower {
                         tracing::warn!(
                             "cannot follow kernel table {id}, and will try again: {error}"
                         );
+                        // The old socket may hold the rest of an answer.
+                        _ = Netlink::open().map(|fresh| reader.netlink = fresh);
                         (true, RETRY)
                     }
                 };
@@ -83,21 +85,22 @@ struct Reader<L> {
     netlink: Netlink,
     id: u32,
     /// The last reading, and what was handed on for it.
-    latest: Table,
-    learned: Table,
+    latest: Arc<Table>,
+    learned: Arc<Table>,
     /// What the log last said.
     skipped: Option<(usize, IpNet, Skip)>,
     learn: L,
 }
 
-impl<L: FnMut(Table) -> Result<Skipped, Error>> Reader<L> {
+impl<L: FnMut(Arc<Table>) -> Result<Skipped, Error>> Reader<L> {
     /// Reads the table, and says whether it changed meanwhile.
     fn read(&mut self) -> io::Result<bool> {
-        let table = Table::new(self.netlink.routes(self.id)?, self.netlink.addresses()?);
+        let table = Arc::new(Table::new(self.netlink.routes(self.id)?, self.netlink.addresses()?));
         // A dump of a changing table can miss a route that never left. So that no packet is lost
         // to that, such a route goes only when a second reading lacks it too.
         let disturbed = self.netlink.has_changed(self.id);
-        let believed = if disturbed { table.filled_from(&self.latest) } else { table.clone() };
+        let believed =
+            if disturbed { table.filled_from(&self.latest).into() } else { table.clone() };
         self.latest = table;
         if believed != self.learned {
             let skipped = (self.learn)(believed.clone()).map_err(io::Error::other)?;

@@ -55,7 +55,7 @@ pub(super) struct KernelRoute {
 }
 
 /// What the kernel said at one time.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Table {
     /// In order of prefix, and then of metric.
     pub(super) routes: Vec<KernelRoute>,

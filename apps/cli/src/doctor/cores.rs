@@ -54,7 +54,10 @@ fn isolation(machine: &Machine, cores: &[usize]) -> Finding {
     } else {
         check.warn(
             format!("other tasks may run on core {shared}, and delay its packets"),
-            format!("boot with isolcpus={all} nohz_full={all} rcu_nocbs={all}"),
+            format!(
+                "boot with isolcpus={all} nohz_full={all} rcu_nocbs={all}, and then run under \
+                 pollwire.service or `taskset -c 0-1023`"
+            ),
         )
     }
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use pollwire_pmd::Wakeup;
 use pollwire_stack::IpNet;
-use pollwire_stack::runtime::avoid;
+use pollwire_stack::runtime::{RuntimeError, avoid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Error;
@@ -103,7 +103,11 @@ impl<L: FnMut(Arc<Table>) -> Result<Skipped, Error>> Reader<L> {
             if disturbed { table.filled_from(&self.latest).into() } else { table.clone() };
         self.latest = table;
         if believed != self.learned {
-            let skipped = (self.learn)(believed.clone()).map_err(io::Error::other)?;
+            let skipped = match (self.learn)(believed.clone()) {
+                // The gateway is ending, and closing its ports may be what changed the table.
+                Err(Error::Runtime(RuntimeError::Stopped)) => return Ok(false),
+                outcome => outcome.map_err(io::Error::other)?,
+            };
             tracing::debug!("kernel table {} has {} routes", self.id, believed.routes.len());
             self.learned = believed;
             let summary = skipped.first().map(|&(to, reason)| (skipped.len(), to, reason));

@@ -3,6 +3,7 @@
 
 mod command;
 mod fabric;
+mod hardware_check;
 #[allow(unsafe_code)]
 mod kernel;
 #[allow(unsafe_code)]
@@ -19,6 +20,8 @@ fn main() {
         Some(relay::CARRY) => relay::carry(),
         Some(relay::DESCRIBE) => relay::describe(),
         Some(kernel::GUEST) => kernel::converse(),
-        _ => pollwire_rig::run(&[command::TESTS, traffic::TESTS, kernel::TESTS].concat()),
+        _ => pollwire_rig::run(
+            &[command::TESTS, traffic::TESTS, kernel::TESTS, hardware_check::TESTS].concat(),
+        ),
     }
 }

@@ -17,7 +17,7 @@ pub struct Limits {
     pub send_queue: usize,
     /// Neighbors. Past this, one that has not been used lately is forgotten.
     pub neighbors: usize,
-    /// Neighbors being asked for at a time.
+    /// New neighbors waiting to be asked for, and neighbors waiting to be asked again.
     pub probes: usize,
     /// Packets waiting for their next hop to answer. Each holds a pool buffer.
     pub waiting: usize,

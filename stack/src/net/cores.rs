@@ -72,13 +72,9 @@ impl Network {
 
     #[inline(never)]
     pub(super) fn receive_mail(&mut self, budget: usize, upper: &mut impl Upper) -> usize {
-        let mut done = 0;
-        while done < budget
-            && let Some((sender, letter)) = self.mailbox.next_letter()
-        {
-            self.read_letter(sender, letter, upper);
-            done += 1;
-        }
+        // Half at first, or a scan's questions would shut out the frames that other cores relay.
+        let letters = self.read_letters(budget.div_ceil(2), upper);
+        let mut done = letters;
         let mut room = mem::take(&mut self.parcel);
         while done < budget
             && let Some((label, bytes)) = self.mailbox.next_parcel(&mut room)
@@ -87,6 +83,20 @@ impl Network {
             done += 1;
         }
         self.parcel = room;
+        if letters > 0 {
+            done += self.read_letters(budget - done, upper);
+        }
+        done
+    }
+
+    fn read_letters(&mut self, budget: usize, upper: &mut impl Upper) -> usize {
+        let mut done = 0;
+        while done < budget
+            && let Some((sender, letter)) = self.mailbox.next_letter()
+        {
+            self.read_letter(sender, letter, upper);
+            done += 1;
+        }
         done
     }
 
@@ -94,7 +104,7 @@ impl Network {
         match letter {
             // The sender has counted the packet already.
             Letter::Heard(sighting) => _ = self.consider(sighting),
-            Letter::Want(hop) => self.want(hop),
+            Letter::Want { hop, in_use } => _ = self.want(hop, in_use),
             Letter::Learned(hop, address) => self.record_neighbor(hop, address),
             Letter::Status(port, status) => self.sibling_status(sender, port, status),
             Letter::Join(group) => self.add_member(group),

@@ -25,8 +25,11 @@ const PARCEL_BYTES: usize = 512 * 1024;
 pub(super) enum Letter {
     /// To the first core: an ARP or neighbor discovery message came in here.
     Heard(Sighting),
-    /// To the first core: find this neighbor, or see that it is still there.
-    Want(Hop),
+    /// To the first core: find this neighbor, or see that one in use is still there.
+    Want {
+        hop: Hop,
+        in_use: bool,
+    },
     /// From the first core.
     Learned(Hop, LinkAddress),
     /// The sender's view of a port.
@@ -64,16 +67,21 @@ pub(crate) struct Mailbox {
     /// By core, with none for this one.
     outboxes: Vec<Option<Outbox>>,
     inboxes: Vec<Inbox>,
-    /// The inbox to look in first, so that a busy sender starves no other.
-    turn: usize,
+    /// The inboxes last looked in for letters and for parcels. A busy sender starves no other.
+    turns: [usize; 2],
     to_wake: u32,
 }
 
 impl Mailbox {
     /// Joins every one of `cores` cores to every other.
     pub(crate) fn mesh(cores: usize) -> Vec<Self> {
-        let empty =
-            |core| Self { core, outboxes: Vec::new(), inboxes: Vec::new(), turn: 0, to_wake: 0 };
+        let empty = |core| Self {
+            core,
+            outboxes: Vec::new(),
+            inboxes: Vec::new(),
+            turns: [0; 2],
+            to_wake: 0,
+        };
         let mut all: Vec<_> = (0..cores).map(empty).collect();
         for sender in 0..cores {
             for receiver in 0..cores {
@@ -111,8 +119,11 @@ impl Mailbox {
     /// Says whether there was room.
     pub(super) fn post(&mut self, core: usize, letter: Letter) -> bool {
         // What can come in floods leaves room for the rest. It is all asked for again.
-        let reserve =
-            if matches!(letter, Letter::Want(_) | Letter::Notice(_)) { LETTERS / 2 } else { 0 };
+        let reserve = match letter {
+            Letter::Want { in_use: false, .. } | Letter::Notice(_) => LETTERS / 2,
+            Letter::Want { in_use: true, .. } => LETTERS / 4,
+            _ => 0,
+        };
         self.outbox(core)
             .is_some_and(|to| to.letters.slots() > reserve && to.letters.push(letter).is_ok())
     }
@@ -133,21 +144,16 @@ impl Mailbox {
         })
     }
 
-    fn next<T>(&mut self, mut take: impl FnMut(&mut Inbox) -> Option<T>) -> Option<T> {
-        (0..self.inboxes.len()).find_map(|_| {
-            self.turn = if self.turn + 1 < self.inboxes.len() { self.turn + 1 } else { 0 };
-            take(&mut self.inboxes[self.turn])
-        })
-    }
-
     /// The next letter, and its sender.
     pub(super) fn next_letter(&mut self) -> Option<(usize, Letter)> {
-        self.next(|inbox| Some((inbox.sender, inbox.letters.pop().ok()?)))
+        in_turn(&mut self.inboxes, &mut self.turns[0], |inbox| {
+            Some((inbox.sender, inbox.letters.pop().ok()?))
+        })
     }
 
     /// Copies the next parcel into `room`, which holds [`MAX_PARCEL`] bytes.
     pub(super) fn next_parcel<'a>(&mut self, room: &'a mut [u8]) -> Option<(Label, &'a mut [u8])> {
-        let (label, len) = self.next(|inbox| {
+        let (label, len) = in_turn(&mut self.inboxes, &mut self.turns[1], |inbox| {
             let (label, len) = inbox.labels.pop().ok()?;
             inbox.bytes.pop_entire_slice(&mut room[..len]).ok()?;
             Some((label, len))
@@ -162,4 +168,16 @@ impl Mailbox {
     pub(super) fn take_cores_to_wake(&mut self) -> u32 {
         mem::take(&mut self.to_wake)
     }
+}
+
+/// Takes from the first inbox after `turn` that has something.
+fn in_turn<T>(
+    inboxes: &mut [Inbox],
+    turn: &mut usize,
+    mut take: impl FnMut(&mut Inbox) -> Option<T>,
+) -> Option<T> {
+    (0..inboxes.len()).find_map(|_| {
+        *turn = if *turn + 1 < inboxes.len() { *turn + 1 } else { 0 };
+        take(&mut inboxes[*turn])
+    })
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use pollwire_pmd::{Flags, LinkKind};
+use pollwire_stack::Duration;
 
 use crate::lab::{FABRIC, LAN, Lab, topology};
 use crate::packets::{Arp, Ip, ip, nth};
@@ -91,5 +92,34 @@ fn any_core_answers_any_packet_and_every_copy_follows_a_move() {
     let replies = lab.frames(FABRIC);
     assert_eq!(replies.len(), 4);
     assert_eq!(replies.iter().map(|frame| frame.to).collect::<HashSet<_>>(), [moved].into());
+    lab.finish();
+}
+
+#[test]
+fn a_scan_through_the_other_cores_disturbs_none_of_their_flows() {
+    let (mut lab, hosts) = crowd();
+    let senders = [1, 2, 3].map(|queue| {
+        *hosts.iter().find(|&&it| it.is_ipv4() && lab.queue_for(FABRIC, it) == queue).unwrap()
+    });
+    let server = ip("198.19.0.2");
+    lab.alive = Box::new(move |host| (host == server).then_some(0));
+    lab.send(FABRIC, &Ip::udp(senders[0], server, 64, 0));
+    lab.frames(LAN);
+    // The server's entries fall due during the scan, which gives the first core no rest.
+    lab.wait(28_000);
+    for mark in 0..200 {
+        for sender in senders {
+            for n in 0..31 {
+                lab.send(FABRIC, &Ip::udp(sender, nth("198.19.1.0", 31 * mark + n), 64, 0));
+            }
+            lab.send(FABRIC, &Ip::udp(sender, server, 64, mark));
+        }
+        lab.now += Duration::from_millis(50);
+        lab.step();
+        lab.step();
+        lab.traffic[FABRIC].clear();
+        let marks = lab.traffic[LAN].drain(..).map(|frame| Ip::read(&frame.bytes).mark());
+        assert_eq!(marks.collect::<Vec<_>>(), [mark; 3]);
+    }
     lab.finish();
 }

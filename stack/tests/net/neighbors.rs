@@ -236,6 +236,41 @@ fn a_scan_of_a_whole_16_disturbs_neither_16_000_neighbors_nor_100_000_routes() {
 }
 
 #[test]
+fn a_scan_leaves_buffers_for_other_traffic_when_ports_hold_most() {
+    let mut lab = Lab::new(topology());
+    let [[far, near, ..], _] = pairs();
+    lab.alive = Box::new(move |host| (host == far).then_some(0));
+    lab.send(LAN, &Ip::udp(near, far, 64, 0));
+    lab.frames(FABRIC);
+    let posted: Vec<_> = (0..768).map(|_| lab.cores[0].pool().take().unwrap()).collect();
+    (0..1000).for_each(|n| lab.send(LAN, &Ip::udp(near, nth("198.18.1.0", n), 64, n)));
+    lab.send(LAN, &Ip::udp(near, far, 64, 1));
+    assert_eq!(lab.packet(FABRIC).mark(), 1);
+    drop(posted);
+    lab.finish();
+}
+
+#[test]
+fn a_full_table_that_wakes_at_once_loses_no_packet() {
+    let mut lab = Lab::new(topology());
+    let (near, ours) = (ip("198.19.0.2"), ip("198.18.0.1"));
+    let hosts: Vec<_> = (0..30_000).map(|n| nth("198.18.1.0", n)).collect();
+    for &sender in &hosts {
+        let link = lab.link_of(FABRIC, sender, 0);
+        lab.send_arp(FABRIC, Arp { request: true, link, sender, target: ours });
+    }
+    lab.wait(60_000);
+    // The second round comes when those that have not answered are given up.
+    for _ in 0..2 {
+        lab.told.clear();
+        hosts.iter().for_each(|&host| lab.send(LAN, &Ip::udp(near, host, 64, 0)));
+        assert_eq!(lab.frames(FABRIC).len(), hosts.len());
+        lab.wait(4500);
+    }
+    lab.finish();
+}
+
+#[test]
 fn made_up_senders_cannot_push_out_a_neighbor_in_use() {
     let mut lab = Lab::new(topology());
     let [_, [far, near, ours, _]] = pairs();

@@ -38,7 +38,7 @@ impl Neighbors {
             table: super::table(limits.neighbors, hasher),
             eviction_cursor: 0,
             waiting: waiting::Waiting::new(limits.waiting, hasher),
-            probes: probes::Probes::new(limits.probes, hasher),
+            probes: probes::Probes::new(limits, hasher),
             announcer: announce::Announcer::default(),
             conflict: None,
         }

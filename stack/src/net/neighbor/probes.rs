@@ -5,6 +5,7 @@ use alloc::collections::VecDeque;
 use foldhash::fast::FixedState;
 use smoltcp::time::{Duration, Instant};
 
+use crate::Limits;
 use crate::net::bucket::Bucket;
 use crate::net::{Table, table};
 use crate::plan::Hop;
@@ -25,32 +26,34 @@ pub(super) struct Probes {
 }
 
 impl Probes {
-    pub(super) fn new(limit: usize, hasher: &FixedState) -> Self {
-        let limit = limit.max(1);
+    pub(super) fn new(limits: &Limits, hasher: &FixedState) -> Self {
+        let limit = limits.probes.max(1);
+        // After a quiet spell, every known neighbor may fall due at once.
+        let unasked = VecDeque::with_capacity(limit + limits.neighbors);
         Self {
-            attempts: table(limit, hasher),
-            unasked: VecDeque::with_capacity(limit),
+            attempts: table(unasked.capacity() + limit, hasher),
+            unasked,
             retries: VecDeque::with_capacity(limit),
             limit,
             pace: Bucket::new(PER_SECOND, 64),
         }
     }
 
-    /// Wants `hop`. One that is `in_use` goes before any that is new, so a scan cannot age it out.
-    pub(super) fn add(&mut self, hop: Hop, in_use: bool) {
+    /// Wants `hop`, and says whether it will be asked. One that is `in_use` goes before any that
+    /// is new, and has room of its own, so a scan cannot age it out.
+    pub(super) fn add(&mut self, hop: Hop, in_use: bool) -> bool {
         if self.attempts.contains_key(&hop) {
-            return;
+            return true;
         }
-        if self.unasked.len() + self.retries.len() >= self.limit {
-            // Whoever has been asked once and stayed silent is the likeliest to be dead.
-            let silent = self.retries.pop_front().map(|(_, hop)| hop);
-            let Some(given_up) = silent.or_else(|| self.unasked.pop_back_if(|_| in_use)) else {
-                return;
-            };
-            self.attempts.swap_remove(&given_up);
+        if self.unasked.len() >= if in_use { self.unasked.capacity() } else { self.limit } {
+            return false;
         }
         self.attempts.insert(hop, 0);
-        if in_use { self.unasked.push_front(hop) } else { self.unasked.push_back(hop) }
+        match in_use {
+            true => self.unasked.push_front(hop),
+            false => self.unasked.push_back(hop),
+        }
+        true
     }
 
     /// Stops asking for `hop`, and says whether it was wanted.
@@ -75,6 +78,13 @@ impl Probes {
             }
             self.attempts.swap_remove(&hop);
         };
+        // Whoever has stayed silent longest is the likeliest to be dead.
+        if self.retries.len() >= self.limit
+            && let Some((_, silent)) = self.retries.pop_front()
+            && silent != hop
+        {
+            self.attempts.swap_remove(&silent);
+        }
         self.retries.push_back((now + RETRY, hop));
         let attempts = self.attempts.get_mut(&hop)?;
         *attempts += 1;

@@ -125,20 +125,21 @@ impl Network {
         true
     }
 
-    /// Finds `hop`, or sees that it is still there.
-    pub(in crate::net) fn want(&mut self, hop: Hop) {
+    /// Finds `hop`, or sees that one `in_use` is still there. Says whether there was room to ask.
+    pub(in crate::net) fn want(&mut self, hop: Hop, in_use: bool) -> bool {
         if !self.leads() {
-            self.mailbox.post(0, Letter::Want(hop));
-            return;
+            return self.mailbox.post(0, Letter::Want { hop, in_use });
         }
         match self.neighbors.table.get(&hop) {
             // Another core's copy has missed the news.
             Some(known) if known.confirmed.is_none_or(|at| self.now < at + REACHABLE / 2) => {
                 self.mailbox.post_to_all(Letter::Learned(hop, known.address));
+                true
             }
             known => {
-                self.neighbors.probes.add(hop, known.is_some());
+                let added = self.neighbors.probes.add(hop, in_use || known.is_some());
                 self.probe(1);
+                added
             }
         }
     }

@@ -12,7 +12,8 @@ use crate::plan::{Hop, InterfaceId};
 /// How long an answer is believed (RFC 4861 §10). After that, using the neighbor asks again.
 pub(super) const REACHABLE: Duration = Duration::from_secs(30);
 
-/// How long a neighbor that has been asked again stays in use without answering.
+/// How long a neighbor that has been asked again stays in use without answering. A full table
+/// of the default size can be asked in this time.
 const GRACE: Duration = Duration::from_secs(4);
 
 /// How many entries compete to be evicted from a full table.
@@ -51,11 +52,14 @@ impl Network {
         let adjacency = neighbor.adjacency;
         neighbor.used = Some(now);
         if neighbor.confirmed.is_some_and(|confirmed| now >= confirmed + REACHABLE) {
-            if now >= *neighbor.asked.get_or_insert(now) + GRACE {
+            if neighbor.asked.is_some_and(|asked| now >= asked + GRACE) {
                 self.remove_neighbor(hop);
                 return None;
             }
-            self.want(hop);
+            // A question that found no room must not count against the neighbor.
+            if self.want(hop, true) {
+                self.neighbors.table.get_mut(&hop)?.asked.get_or_insert(now);
+            }
         }
         Some(adjacency)
     }

@@ -56,7 +56,9 @@ impl Network {
         if limit == 0 || self.neighbors.waiting.counts.get(&hop) >= Some(&PER_NEIGHBOR) {
             self.drop_packet(origin, Discard::NeighborBacklog, &packet);
         } else {
-            if self.neighbors.waiting.packets.len() >= limit {
+            // The ports' receive rings may have most of the pool.
+            let held = self.neighbors.waiting.packets.len();
+            if held >= limit || held > self.pool.available() {
                 self.drop_oldest_waiting(Discard::NeighborBacklog);
             }
             let waiting = &mut self.neighbors.waiting;
@@ -64,7 +66,7 @@ impl Network {
             waiting.packets.push_back(Held { packet, hop, origin, expires: self.now + PATIENCE });
             self.tally.counters.held += u64::from(origin == Origin::Received);
         }
-        self.want(hop);
+        self.want(hop, false);
     }
 
     /// Sends what waited for `hop`, in order.

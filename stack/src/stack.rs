@@ -135,8 +135,8 @@ impl Stack {
         self.net.attach(port, Some(queue), status);
     }
 
-    /// Lets a core that has no queue on `port` send through the first core, which reports `status`
-    /// there. Panics as [`attach`](Self::attach) does.
+    /// Lets a core that has no queue on the Ethernet `port` send through the first core, which
+    /// reports `status` there. Panics as [`attach`](Self::attach) does.
     pub fn attach_relay(&mut self, port: PortId, status: Status) {
         self.net.attach(port, None, status);
     }

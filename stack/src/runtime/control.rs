@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use pollwire_pmd::{Opened, Port, QueueSeed};
+use pollwire_pmd::{LinkKind, Opened, Port, QueueSeed};
 
 use super::port_thread::PortThread;
 use super::turn::Doors;
@@ -138,6 +138,11 @@ impl Control {
             self.call(core, move |stack| seed(stack.pool()).map(|queue| stack.attach(id, queue)))??;
         }
         if let Some((status, _)) = self.call(0, move |stack| stack.port(id))? {
+            // A relayed frame carries no fabric destination: those belong to a queue.
+            if status.address.kind() == LinkKind::Ipoib && !without_queue.is_empty() {
+                let port = self.lock()[&id].config.spec.to_string();
+                return Err(RuntimeError::TooFewQueues { port, queues: without_queue.start });
+            }
             for core in without_queue {
                 self.call(core, move |stack| stack.attach_relay(id, status))?;
             }

@@ -29,6 +29,14 @@ pub enum RuntimeError {
     /// A port's id is taken, or past the limit.
     #[error("there is no room for another port; use at most {0}")]
     TooManyPorts(usize),
+    /// Every core needs a queue of its own on an IPoIB port.
+    #[error("{port} has too few queues to give each core one; use no more cores than {queues}")]
+    TooFewQueues {
+        /// The port.
+        port: String,
+        /// How many it has.
+        queues: usize,
+    },
     /// Pools are sized at start, and a port added later does not fit.
     #[error(
         "{port} needs {needed} buffers on each core, and {spare} are spare; \
@@ -53,6 +61,13 @@ pub enum RuntimeError {
 impl RuntimeError {
     /// Whether the user asked for something impossible, as opposed to the machine failing us.
     pub fn is_usage(&self) -> bool {
-        matches!(self, Self::Core(_) | Self::Limit(_) | Self::Misfit(_) | Self::TooManyPorts(_))
+        matches!(
+            self,
+            Self::Core(_)
+                | Self::Limit(_)
+                | Self::Misfit(_)
+                | Self::TooManyPorts(_)
+                | Self::TooFewQueues { .. }
+        )
     }
 }

@@ -56,8 +56,15 @@ fn answers(name: &str, address: &str, server: &str) -> bool {
 
 #[test]
 fn an_idle_core_stops_turning_and_traffic_wakes_it() {
-    let (_server, turns) = echo(host("idle", "198.18.0.1/24"));
-    thread::sleep(Duration::from_millis(1500));
+    let (server, turns) = echo(host("idle", "198.18.0.1/24"));
+    // Its four announcements are work, however late a busy machine lets it make them.
+    let sent = || server.control().call(0, |stack| stack.port(PortId(0)).unwrap().1.tx_packets);
+    let has_announced = |_| {
+        thread::sleep(Duration::from_millis(100));
+        sent().unwrap() >= 4
+    };
+    assert!((0..600).any(has_announced));
+    thread::sleep(Duration::from_millis(100));
     let before = turns.load(Ordering::Relaxed);
     thread::sleep(Duration::from_millis(500));
     assert!(turns.load(Ordering::Relaxed) - before < 100);
@@ -109,6 +116,22 @@ fn cores_that_are_not_ours_are_refused_by_name() {
     ));
     assert!(matches!(refusal(vec![ours, ours]), Some(RuntimeError::Core(CoreError::Twice(_)))));
     assert!(matches!(refusal(vec![]), Some(RuntimeError::Core(CoreError::Count(0)))));
+}
+
+#[test]
+fn a_fabric_port_with_one_queue_takes_one_core() {
+    let file = std::env::temp_dir().join(format!("pollwire-{}.pcap", std::process::id()));
+    let empty_ipoib_capture = [0xa1b2_c3d4, 0x0002_0004, 0, 0, 65_535, 242].map(u32::to_be_bytes);
+    std::fs::write(&file, empty_ipoib_capture.concat()).unwrap();
+    let port = format!("pcap:{}", file.display()).parse().unwrap();
+    let cores: Vec<_> = available_cores().into_iter().take(2).collect();
+    let config = Config { cores: cores.clone(), ..Config::endpoint(port, &[], &[]).unwrap() };
+    let refusal = Runtime::start(config, |_| ()).err();
+    std::fs::remove_file(file).unwrap();
+    match refusal {
+        None => assert_eq!(cores.len(), 1),
+        Some(error) => assert!(matches!(error, RuntimeError::TooFewQueues { queues: 1, .. })),
+    }
 }
 
 #[test]

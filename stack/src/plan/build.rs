@@ -207,6 +207,10 @@ impl<'a> Draft<'a> {
             let alike = source.addr().is_ipv4() == destination.addr().is_ipv4();
             require(alike, || Problem::MixedVersions)?;
         }
+        for prefix in [rule.source, rule.destination].into_iter().flatten() {
+            let other = if prefix.addr().is_ipv4() { protocol::ICMPV6 } else { protocol::ICMP };
+            require(rule.protocol != Some(other), || Problem::OtherIcmp(prefix))?;
+        }
         let has_ports = matches!(rule.protocol, Some(protocol::TCP | protocol::UDP));
         require(has_ports || !rule.names_ports(), || Problem::PortsWithoutProtocol)
     }

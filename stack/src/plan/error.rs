@@ -80,6 +80,10 @@ pub enum Problem {
     NoSuchInterface,
     #[error("the rule mixes IPv4 and IPv6, so it can never match; write one rule for each")]
     MixedVersions,
+    #[error(
+        "{0} never uses this protocol, so the rule cannot match; use icmp with IPv4 and icmpv6 with IPv6"
+    )]
+    OtherIcmp(IpNet),
     #[error("only TCP and UDP have ports; give the rule one of those protocols")]
     PortsWithoutProtocol,
 }

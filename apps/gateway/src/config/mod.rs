@@ -26,20 +26,11 @@ use value::Value;
 const VERSION: u32 = 1;
 
 /// The keys at the top of the file.
-const KEYS: &[&str] = &[
-    "version",
-    "cores",
-    "idle",
-    "buffers",
-    "control",
-    "metrics",
-    "kernel_table",
-    "clamp_mss",
-    "interface",
-    "route",
-    "neighbor",
-    "rule",
-];
+const SETTINGS: &[&str] =
+    &["version", "cores", "idle", "buffers", "control", "metrics", "kernel_table", "clamp_mss"];
+
+/// The tables that follow them.
+const TABLES: &[&str] = &["interface", "route", "neighbor", "rule"];
 
 /// A checked configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +77,7 @@ impl Config {
             let cause = format!("this pollwire reads version {VERSION} of the format");
             return Err(version.fault(cause, "upgrade pollwire"));
         }
-        file.table(KEYS)?;
+        file.table(&[SETTINGS, TABLES].concat())?;
         let startup = Startup::read(file, running.map(|running| &running.startup))?;
         let open = running.map(|running| running.ports.clone()).unwrap_or_default();
         let (interfaces, ports) = interfaces::read(file, &open)?;

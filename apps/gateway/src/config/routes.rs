@@ -10,6 +10,9 @@ pub(super) fn route(entry: Value<'_>, interfaces: &[Interface]) -> Result<Route,
     if to.as_text() == Some("default") {
         return Err(to.unexpected("\"0.0.0.0/0\" for IPv4, or \"::/0\" for IPv6"));
     }
+    if to.prefix()?.addr().is_multicast() {
+        return Err(to.fault("multicast is never forwarded", "remove the route"));
+    }
     let to = to.prefix()?;
     let interface = entry.optional("interface", |it| interfaces::named(it, interfaces))?;
     let hop = |value: Value<'_>| Ok(NextHop { address: value.address()?, interface });

@@ -114,7 +114,7 @@ impl<'a> Value<'a> {
             return Ok(self);
         };
         let word = key.get_ref().as_ref();
-        let fix = if super::KEYS.contains(&word) {
+        let fix = if super::SETTINGS.contains(&word) {
             "move it to the top of the file, above every [[table]]".into()
         } else {
             suggest(word, known.iter().copied())

@@ -12,10 +12,10 @@ use super::endpoint::Endpoint;
 use super::message::{Direction, Hello, Message, Place, VERSION};
 use super::ring::Ring;
 use super::session::{Event, Owner, PATIENCE, Session, say_goodbye};
+use super::slots::CACHE_LINE;
 use crate::os::{Channel, Poller, SharedMemory};
 
 const RETRY: Duration = Duration::from_millis(100);
-const CACHE_LINE: usize = 64;
 
 /// The size of each ring.
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,7 @@ use pollwire_hugepages::{Buffer, Pool};
 
 use super::ring::Ring;
 use super::session::Owner;
-use super::slots::Slots;
+use super::slots::{CACHE_LINE, Descriptor, Slots};
 use crate::frame::{ETHERNET_AT, MAX_FRAME};
 use crate::{Burst, Flags, LinkKind, Loss, Losses, Packet, os};
 
@@ -35,6 +35,8 @@ pub(super) struct Receiver {
     /// The first slot that has been read but not given back.
     returned: u16,
     interrupts: bool,
+    /// Where the next frame probably lies.
+    likeliest: Descriptor,
 }
 
 impl Receiver {
@@ -43,7 +45,15 @@ impl Receiver {
         if let Owner::Us { .. } = owner {
             ring.head().store(ring.capacity(), Release);
         }
-        Self { ring, owner, next: 0, filled: 0, returned: 0, interrupts: false }
+        Self {
+            ring,
+            owner,
+            next: 0,
+            filled: 0,
+            returned: 0,
+            interrupts: false,
+            likeliest: Descriptor::default(),
+        }
     }
 
     #[inline]
@@ -59,6 +69,7 @@ impl Receiver {
             if self.waiting() == 0 {
                 return;
             }
+            self.prefetch_likeliest();
             if self.waiting() > self.ring.capacity() {
                 losses[Loss::RxMalformed] += 1;
                 (self.next, self.returned) = (self.filled, self.filled);
@@ -83,12 +94,28 @@ impl Receiver {
         // Nothing that is decided about a frame may come from reading the peer's copy again.
         compiler_fence(SeqCst);
         self.next = next;
+        if next == self.filled {
+            let [last, before] = [1, 2].map(|back| slots.descriptor(next.wrapping_sub(back)));
+            let offset = last.offset.wrapping_add(last.offset.wrapping_sub(before.offset));
+            self.likeliest = Descriptor { offset, ..last };
+        }
         if next.wrapping_sub(self.returned) >= RETURN_BATCH.min(self.ring.capacity() / 16) {
             self.return_slots();
         }
         if self.interrupts {
             self.interrupts = false;
             self.ring.want_interrupts(false);
+        }
+    }
+
+    /// Lets a frame cross from the sender together with its descriptor, and not after it. Clients
+    /// lay their buffers out evenly, so the last two tell where the next is.
+    #[inline(always)]
+    fn prefetch_likeliest(&self) {
+        let Descriptor { region, offset, .. } = self.likeliest;
+        let region = self.ring.slots().region(region);
+        for line in [0, CACHE_LINE as u32] {
+            os::prefetch(region.hint(offset.wrapping_add(line)));
         }
     }
 
@@ -175,6 +202,9 @@ fn copy_plain(
         }
         let Some(span) = region.part(frame.offset, len) else { break };
         let Some(mut buffer) = pool.take() else { break };
+        if len > CACHE_LINE && copied + 1 < count {
+            region.later_lines(slots.offset(next.wrapping_add(1)), len).for_each(os::prefetch);
+        }
         buffer.reset(ETHERNET_AT, len);
         span.read(&mut buffer);
         place.write(Packet::new(buffer, Flags::default()));

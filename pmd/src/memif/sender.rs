@@ -10,7 +10,7 @@ use std::sync::atomic::compiler_fence;
 
 use super::ring::Ring;
 use super::session::Owner;
-use super::slots::Descriptor;
+use super::slots::{CACHE_LINE, Descriptor};
 use crate::frame::refusal;
 use crate::{Burst, LinkKind, Loss, Losses, MAX_BURST, Packet, Status, checksum, os};
 
@@ -53,10 +53,11 @@ impl Sender {
     #[inline]
     pub(super) fn transmit(&mut self, burst: &mut Burst, status: &Status, losses: &mut Losses) {
         let start = self.next;
-        let count = burst.len().min(WINDOW.into()) as u16;
+        let count = burst.len().min(usize::from(WINDOW) - 1) as u16;
         self.ring.prefetch_head();
         self.ring.slots().lines(start, count).for_each(os::prefetch_write);
-        self.note_offers(count);
+        // One more than is needed, so that each frame can ask for the lines of the next.
+        self.note_offers(count + 1);
         let mut taken = 0;
         loop {
             taken += self.send_plain(&mut burst[taken..], status.mtu);
@@ -71,7 +72,7 @@ impl Sender {
         if self.next != start {
             self.publish();
             let sent = self.next.wrapping_sub(start).min(MAX_BURST as u16);
-            self.note_offers(sent);
+            self.note_offers(sent + 1);
             let unread = self.limit.wrapping_sub(self.noted).min(sent);
             self.ring.slots().lines(self.noted, unread).for_each(os::prefetch);
         }
@@ -157,6 +158,11 @@ impl Sender {
             slots.describe(next, len as u32, false);
             span.write(bytes);
             next = next.wrapping_add(1);
+            if len > CACHE_LINE && next != self.noted {
+                region
+                    .later_lines(offers[usize::from(next % WINDOW)].offset, len)
+                    .for_each(os::prefetch_write);
+            }
         }
         self.next = next;
         next.wrapping_sub(first).into()

@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 use crate::os::SharedMemory;
 
 const CONTINUES: u16 = 1;
-const SLOTS_PER_LINE: usize = 64 / size_of::<Slot>();
+pub(super) const CACHE_LINE: usize = 64;
+const SLOTS_PER_LINE: usize = CACHE_LINE / size_of::<Slot>();
 
 /// A descriptor as it lies in shared memory.
 #[repr(C)]
@@ -25,7 +26,7 @@ pub(super) struct Slot {
 }
 
 /// A private copy of what a slot said.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Descriptor {
     /// The frame goes on in the next slot.
     pub continues: bool,
@@ -137,6 +138,13 @@ impl<'a> Span<'a> {
         // SAFETY: the offset is inside the span.
         let start = unsafe { self.start.add(offset as usize) };
         Some(Self { start, len, ..self })
+    }
+
+    /// The cache lines after the first under `len` bytes at `offset`. Unchecked, like a hint.
+    #[inline(always)]
+    pub(super) fn later_lines(self, offset: u32, len: usize) -> impl Iterator<Item = *const u8> {
+        let start = self.hint(offset);
+        (1..len.div_ceil(CACHE_LINE)).map(move |line| start.wrapping_add(line * CACHE_LINE))
     }
 
     /// The address at `offset`. Unchecked, and so good only for prefetching.

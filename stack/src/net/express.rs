@@ -110,12 +110,13 @@ impl Network {
     #[inline(never)]
     fn run<const HEADER: usize>(&self, frames: &mut [Packet], lane: &Lane) -> usize {
         let (shortcuts, plan, at) = (self.ways.shortcuts(), &*self.plan, lane.arrival.header_len());
+        let framing = usize::from(link::header_len(&lane.ours, lane.to.id.vlan));
         for (index, frame) in frames.iter_mut().enumerate() {
             let (flags, headroom) = (frame.flags, frame.headroom());
-            if !lane.arrival.matches(frame) {
+            if frame.len() < at + HEADER || !lane.arrival.matches(frame) {
                 return index;
             }
-            let Some(packet) = frame.get_mut(at..) else { return index };
+            let packet = &mut frame[at..];
             let Some(header) = packet.first_chunk::<HEADER>() else { return index };
             let Some(outline) = plain_outline(header, packet.len().min(lane.to.mtu.into())) else {
                 return index;
@@ -128,7 +129,7 @@ impl Network {
                 || stays_on_link(source)
                 || plan.is_forged(source)
                 || is_syn(packet, &outline)
-                || (flags != Flags::default() && !may_keep(flags, packet))
+                || (flags != Flags::default() && !may_keep(flags, header, &outline))
                 || (!outline.v6
                     && flags.header == Checksum::Unchecked
                     && !Sum::of(header).is_valid())
@@ -136,8 +137,8 @@ impl Network {
                 return index;
             }
             count_hop(packet, &outline);
-            frame.reset(headroom + at, outline.len);
-            link::frame(
+            frame.reset(headroom + at - framing, framing + outline.len);
+            link::write_header(
                 frame,
                 &lane.ours,
                 lane.to.id.vlan,
@@ -172,9 +173,9 @@ fn addresses<const HEADER: usize>(header: &[u8; HEADER]) -> (IpAddr, IpAddr) {
     ip::addresses(header, HEADER == IPV6_HEADER)
 }
 
-/// Whether a driver's `flags` can travel on with `packet` just as they are.
-#[inline(never)]
-fn may_keep(flags: Flags, packet: &[u8]) -> bool {
-    !flags.multicast
-        && Outline::parse(packet).is_some_and(|outline| outline.transport_checksum_at().is_some())
+/// Whether a driver's `flags` can travel on just as they are: with a whole TCP or UDP packet.
+#[inline(always)]
+fn may_keep<const HEADER: usize>(flags: Flags, header: &[u8; HEADER], outline: &Outline) -> bool {
+    let is_fragment = !outline.v6 && u16::from_be_bytes([header[6], header[7]]) & 0x3fff != 0;
+    !flags.multicast && !is_fragment && outline.transport_checksum_at().is_some()
 }

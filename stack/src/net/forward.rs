@@ -152,9 +152,12 @@ pub(super) fn is_syn(packet: &[u8], outline: &Outline) -> bool {
 pub(super) fn count_hop(packet: &mut [u8], outline: &Outline) {
     if outline.v6 {
         packet[7] -= 1;
-    } else if let Some([.., ttl, protocol, high, low]) = packet.first_chunk_mut::<12>() {
-        [*high, *low] = checksum::adjust([*high, *low], [*ttl, *protocol], [*ttl - 1, *protocol]);
+    } else if let Some([.., ttl, _, high, low]) = packet.first_chunk_mut::<12>() {
         *ttl -= 1;
+        // The checksum gains what its word lost. Ones'-complement zero stays 0x0000 (RFC 1624 §3).
+        let sum =
+            u32::from(u16::from_ne_bytes([*high, *low])) + u32::from(u16::from_ne_bytes([1, 0]));
+        [*high, *low] = ((sum + u32::from(sum >= 0xffff)) as u16).to_ne_bytes();
     }
 }
 

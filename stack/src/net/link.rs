@@ -142,26 +142,46 @@ pub(super) fn strip(frame: &mut Packet, ours: &LinkAddress) -> Result<(u16, u16)
     Ok((vlan, kind))
 }
 
+/// The length of the link header that `ours` puts on a packet.
+#[inline(always)]
+pub(super) fn header_len(ours: &LinkAddress, vlan: u16) -> u8 {
+    match ours {
+        LinkAddress::Ipoib(_) => 4,
+        LinkAddress::Ethernet(_) if vlan == 0 => 14,
+        LinkAddress::Ethernet(_) => 18,
+    }
+}
+
 /// Puts a link header on a packet from `ours`.
 #[inline(always)]
 pub(super) fn frame(packet: &mut Packet, ours: &LinkAddress, vlan: u16, to: Adjacency, kind: u16) {
+    packet.prepend(header_len(ours, vlan).into());
+    write_header(packet, ours, vlan, to, kind);
+}
+
+/// Fills in a `frame` that already starts with room for its link header.
+#[inline(always)]
+pub(super) fn write_header(
+    frame: &mut Packet,
+    ours: &LinkAddress,
+    vlan: u16,
+    to: Adjacency,
+    kind: u16,
+) {
     let [high, low] = kind.to_be_bytes();
     let LinkAddress::Ethernet(ours) = ours else {
-        packet.prepend(4).copy_from_slice(&[high, low, 0, 0]);
-        packet.peer = to.destination();
+        frame[..4].copy_from_slice(&[high, low, 0, 0]);
+        frame.peer = to.destination();
         return;
     };
-    let header = if vlan == 0 {
-        let header = packet.prepend(14);
-        header[12..].copy_from_slice(&[high, low]);
-        header
+    let bytes = &mut frame[..];
+    if vlan == 0 {
+        bytes[12..14].copy_from_slice(&[high, low]);
     } else {
-        let header = packet.prepend(18);
         let tag = u32::from(ethertype::VLAN) << 16 | u32::from(vlan);
-        header[12..16].copy_from_slice(&tag.to_be_bytes());
-        header[16..].copy_from_slice(&[high, low]);
-        header
-    };
-    header[..6].copy_from_slice(&to.0);
-    header[6..12].copy_from_slice(&ours.0);
+        bytes[16..18].copy_from_slice(&[high, low]);
+        bytes[12..16].copy_from_slice(&tag.to_be_bytes());
+    }
+    bytes[..6].copy_from_slice(&to.0);
+    bytes[6..12].copy_from_slice(&ours.0);
 }

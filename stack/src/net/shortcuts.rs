@@ -111,9 +111,10 @@ impl Shortcuts {
     }
 }
 
-/// Hosts of one site get neighboring places, and so share cache lines and pages.
+/// Neighboring addresses get neighboring places, and so share cache lines and pages. Within an
+/// aligned block as large as the default table, none collide.
 #[inline(always)]
 fn place(address: IpAddr) -> usize {
     let bits = fold(address);
-    bits.wrapping_add((bits >> 16).wrapping_mul(0x9e37_79b1) >> 8) as usize
+    bits.wrapping_add((bits >> 18).wrapping_mul(0x9e37_79b1) >> 8) as usize
 }

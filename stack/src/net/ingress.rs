@@ -42,14 +42,18 @@ impl Network {
             done += self.receive_loopback(budget.div_ceil(2) - done, upper);
         }
         for port in self.ports.ids_in_turn() {
-            let limit = (budget - done).min(MAX_BURST);
-            let Some(queue) = self.ports.get_mut(port).and_then(|port| port.queue.as_mut()) else {
-                continue;
-            };
-            queue.receive(&mut self.arrivals, limit);
-            if !self.arrivals.is_empty() {
-                done += self.arrivals.len();
-                self.receive_burst(port, upper);
+            while let Some(queue) = self.ports.get_mut(port).and_then(|port| port.queue.as_mut()) {
+                queue.receive(&mut self.arrivals, (budget - done).min(MAX_BURST));
+                let count = self.arrivals.len();
+                if count > 0 {
+                    done += count;
+                    self.receive_burst(port, upper);
+                }
+                // A busy gateway shares a turn's fixed costs among more than one burst. The ports
+                // take turns at going first, so none is starved.
+                if count < MAX_BURST || done == budget || !self.plan.allows_shortcuts() {
+                    break;
+                }
             }
         }
         done

@@ -74,11 +74,12 @@ fn resident() -> usize {
 fn memory(cores: [usize; 2]) -> bool {
     const CONNECTIONS: usize = 10_000;
     let each = with_server(cores, |core| {
-        let mut message = vec![1; SocketLimits::default().receive_buffer];
+        let limits = SocketLimits::default();
+        let mut message = vec![1; limits.receive_buffer];
         let before = resident();
         for index in 0..CONNECTIONS {
             let stream = connect(core, index);
-            echo(core, stream, &mut message);
+            message.chunks_mut(limits.send_buffer).for_each(|part| echo(core, stream, part));
         }
         idle(core, Duration::from_secs(2));
         // Both ends of each are in this process.

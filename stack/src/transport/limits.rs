@@ -56,7 +56,8 @@ impl Default for SocketLimits {
             connections: if usize::BITS >= 64 { 1 << 17 } else { 1 << 9 },
             listeners: 256,
             udp_sockets: 256,
-            receive_buffer: 256 << 10,
+            // Wider than a peer's send buffer, so that all that it writes can leave at once.
+            receive_buffer: 320 << 10,
             send_buffer: 256 << 10,
             datagram_buffer: 256 << 10,
             memory: 1 << 30,

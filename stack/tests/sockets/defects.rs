@@ -15,6 +15,12 @@ fn with_buffer(receive_buffer: usize) -> (Peer, TcpStream) {
     (peer, stream)
 }
 
+/// Writes in two parts, since the second then has to wait, and so leaves through smoltcp.
+fn write_through_smoltcp(peer: &mut Peer, stream: TcpStream, len: usize) {
+    stream.write(peer.stack(), pattern(0, 1460)).unwrap();
+    stream.write(peer.stack(), pattern(1460, len - 1460)).unwrap();
+}
+
 #[test]
 fn defect_1_data_past_the_buffer_is_refused_straight_after_the_handshake() {
     let (mut peer, stream) = with_buffer(1 << 16);
@@ -72,7 +78,7 @@ fn defect_4_a_zero_window_on_the_ack_of_our_fin_draws_nothing() {
 #[test]
 fn defect_5_an_ack_after_a_timeout_carries_the_highest_number_sent() {
     let (mut peer, stream) = with_buffer(10_000);
-    stream.write(peer.stack(), pattern(0, 5 * 1460)).unwrap();
+    write_through_smoltcp(&mut peer, stream, 5 * 1460);
     assert_eq!(peer.segments().len(), 5);
     while peer.wait_for_segment().seq != peer.ack {}
     peer.send(Plain, b"data");
@@ -98,7 +104,7 @@ fn collect(peer: &mut Peer) -> Vec<u8> {
 fn defect_6_a_fast_retransmit_with_no_room_to_send_is_not_forgotten() {
     let mut peer = Peer::new();
     let stream = peer.open_with(|syn| syn.sack_permitted = false);
-    stream.write(peer.stack(), pattern(0, 5 * 1460)).unwrap();
+    write_through_smoltcp(&mut peer, stream, 5 * 1460);
     peer.segments();
     let pool = peer.stack().pool().clone();
     (0..4).for_each(|_| peer.post(&peer.segment(Plain, &[])));
@@ -114,7 +120,7 @@ fn defect_6_a_fast_retransmit_with_no_room_to_send_is_not_forgotten() {
 fn defect_7_lost_data_is_resent_after_the_window_closes_and_reopens() {
     let mut peer = Peer::new();
     let stream = peer.open();
-    stream.write(peer.stack(), pattern(0, 3 * 1460)).unwrap();
+    write_through_smoltcp(&mut peer, stream, 3 * 1460);
     peer.segments();
     (peer.ack, peer.window) = (peer.ack + 1460, 0);
     peer.send(Plain, &[]);

@@ -94,7 +94,7 @@ fn a_stalled_reader_is_waited_for_though_its_window_update_is_lost() {
     let mut world = World::new();
     let [client, server] = world.pair();
     let mut sent = 0;
-    for _ in 0..4 {
+    for _ in 0..5 {
         sent += client.write(&mut world.hosts[0], pattern(sent, 1 << 19)).unwrap_or(0);
         world.wait(50 * SECOND);
     }
@@ -106,6 +106,18 @@ fn a_stalled_reader_is_waited_for_though_its_window_update_is_lost() {
         bytes.len() == sent
     });
     assert!(bytes == pattern(0, sent));
+}
+
+#[test]
+fn time_that_the_application_takes_is_not_held_against_the_peer() {
+    let mut world = World::new();
+    let [client, server] = world.pair();
+    client.write(&mut world.hosts[0], b"at last").unwrap();
+    world.clock.elapsed += 100 * SECOND;
+    world.wait(SECOND);
+    assert_eq!((server.unread(&world.hosts[1]), world.hosts[0].next_event()), (Ok(7), None));
+    let stats = client.stats(&world.hosts[0]).unwrap();
+    assert!(stats.resent_segments == 0 && stats.round_trip < MILLISECOND, "{stats:?}");
 }
 
 #[test]

@@ -248,6 +248,16 @@ impl Connection {
         self.footprint = Footprint::default();
     }
 
+    /// Moves the timers that were started since the poll at `then` on to `now`, when their packets
+    /// really leave. The application may have taken any time in between.
+    #[inline]
+    pub(super) fn depart(&mut self, then: Instant, now: Instant) {
+        if self.vigil.progress_at >= then {
+            self.sender.postpone(self.vigil.progress_at, now);
+            self.vigil.progress_at = now;
+        }
+    }
+
     /// Serves the timers that had run out by `then`.
     pub(super) fn expire(&mut self, net: &mut Network, arena: &mut Arena, then: Instant) {
         let now = net.now();

@@ -148,7 +148,7 @@ impl Engine {
     ) -> Option<(u32, u32)> {
         machine.cursor = machine.cursor.max(ack);
         let own_ack = Seq(ack.0.wrapping_sub(machine.offset));
-        // Defects 4 and 7 both need a window of zero.
+        // Defect 7 needs a window of zero.
         header(control, seq, Some(own_ack), u16::MAX).write(PORTS, &mut packet[IPV4_HEADER..]);
         self.input(machine, packet)
     }

@@ -9,11 +9,11 @@
 //! | 1 | It reads its SYN's window as scaled, and writes past its ring | `Engine::establish` notes the true edge, and [`screen`] cuts there |
 //! | 2 | A FIN past the window, then a segment 2³¹ away, panics | [`screen`] passes neither |
 //! | 3 | It honours the FIN of a segment that it cuts short | [`screen`] takes the FIN off |
-//! | 4 | A zero window on the ACK of its FIN makes it send for ever | `Engine::feed` shows it no zero window |
+//! | 4 | A zero window on the ACK of its FIN makes it send for ever | It is asked for one segment at a time, and none that it offers by itself is sent |
 //! | 5 | After a timeout its ACKs carry an old sequence number | `Connection::acknowledge` writes the highest sent |
 //! | 6 | A fast retransmit into a full device loses its timer | [`Passage::is_news`] hides duplicate ACKs, and its device is never full |
-//! | 7 | A window that closes and reopens loses its timer | As 4 |
-//! | 8 | After three duplicate ACKs it never resends a lone FIN | As 6 |
+//! | 7 | A window that closes and reopens loses its timer | `Engine::feed` shows it no zero window |
+//! | 8 | After three duplicate ACKs it never resends a lone FIN | `Connection::send_run` sends a lone FIN without it |
 //! | 9 | Any RST in the window resets, and a SYN goes unanswered | [`screen`] follows RFC 5961, and passes neither |
 //! | 10 | It drops data that carries an old ACK | [`screen`] raises the ACK |
 //! | 11 | It answers a SYN to a broadcast address | The network layer delivers only unicast TCP |
@@ -63,7 +63,7 @@ impl Passage {
     /// Whether smoltcp has anything to learn from it.
     #[inline]
     pub(super) fn is_news(&self, bounds: &Bounds) -> bool {
-        // Defects 6 and 8 both start with duplicate ACKs.
+        // Defect 6 starts with duplicate ACKs.
         self.len > 0 || self.fin || self.ack != bounds.unacknowledged
     }
 }

@@ -64,6 +64,8 @@ pub(crate) struct Tcp {
     timers: Timers,
     /// Connections that may have something to send.
     egress: Worklist,
+    /// Connections that the application has had make packets, which leave in the next poll.
+    departing: Worklist,
     /// Connections with news for the application.
     ready: Worklist,
     /// Listeners with connections to accept.
@@ -99,6 +101,7 @@ impl Tcp {
             time_wait: TimeWait::new(slots, secret.derive("time-wait")),
             timers: Timers::new(slots),
             egress: Worklist::new(slots),
+            departing: Worklist::new(slots),
             ready: Worklist::new(slots),
             incoming: Worklist::new(limits.listeners),
             half_open: 0,
@@ -116,6 +119,9 @@ impl Tcp {
         // came meanwhile are then read before anything is taken for lost.
         let then = core::mem::replace(&mut self.polled_at, net.now());
         self.polls = self.polls.wrapping_add(1);
+        while let Some(index) = self.departing.pop() {
+            self.connections[index].depart(then, net.now());
+        }
         if self.timers.earliest().is_some_and(|at| at <= then) {
             self.ring_alarms(net, arena, then, budget);
         }

@@ -121,6 +121,17 @@ impl Sender {
         self.forget_timing();
     }
 
+    /// Takes what was sent at `then` to have left `now`.
+    #[inline]
+    pub(super) fn postpone(&mut self, then: Instant, now: Instant) {
+        if self.due != NEVER {
+            self.due += now - then;
+        }
+        if let Some((_, left)) = self.timed.as_mut().filter(|(_, left)| *left == then) {
+            *left = now;
+        }
+    }
+
     /// Takes no round trip from the next ACK, which could answer either of two segments.
     pub(super) fn forget_timing(&mut self) {
         self.timed = None;

@@ -56,6 +56,7 @@ impl Tcp {
         let first = self.sequencer.first(&tuple, self.time_wait.take(&tuple, now), now);
         let index = self.open(arena, tuple, first, Owner::Application, now)?;
         self.connections[index].send_syn(net);
+        self.departing.push(index);
         self.settle(arena, index);
         Ok(self.connections.issue(index))
     }
@@ -131,6 +132,7 @@ impl Tcp {
             && send_fresh(net, &connection.tuple, sender, header, bytes)
         {
             connection.receiver.note_ack_sent();
+            self.departing.push(key.index);
         }
         let written = bytes.len();
         if sender.has_work() {

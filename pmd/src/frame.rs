@@ -2,8 +2,10 @@
 
 use pollwire_hugepages::{CAPACITY, HEADROOM};
 
+#[cfg(feature = "std")]
+use crate::OpenError;
 use crate::ip::ethertype;
-use crate::{LinkKind, Loss, OpenError, Status};
+use crate::{LinkKind, Loss, Status};
 
 const VLAN_TAG: usize = 4;
 
@@ -17,11 +19,13 @@ pub(crate) const MAX_FRAME: usize = CAPACITY - ETHERNET_AT;
 pub(crate) const MAX_MTU: u16 = (CAPACITY - HEADROOM - VLAN_TAG) as u16;
 
 /// The longest Ethernet frame at `mtu`.
+#[cfg(feature = "std")]
 pub(crate) const fn longest_frame(mtu: u16) -> usize {
     LinkKind::Ethernet.header_len() + VLAN_TAG + mtu as usize
 }
 
 /// Refuses a `wanted` MTU that no buffer holds.
+#[cfg(feature = "std")]
 pub(crate) fn check_buffers_hold(wanted: Option<u16>) -> Result<(), OpenError> {
     match wanted {
         Some(mtu) if mtu > MAX_MTU => Err(OpenError::new(

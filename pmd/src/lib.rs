@@ -10,7 +10,6 @@ extern crate alloc;
 
 mod address;
 pub mod checksum;
-#[cfg(feature = "std")]
 mod frame;
 pub mod ib;
 pub mod ip;
@@ -18,6 +17,7 @@ pub mod ip;
 mod link_watch;
 #[cfg(feature = "std")]
 pub mod memif;
+mod nic;
 #[cfg(feature = "std")]
 mod needs;
 #[cfg(feature = "std")]
@@ -43,6 +43,7 @@ mod wakeup;
 mod xdp;
 
 pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+pub use nic::{Nic, NicQueue};
 #[cfg(feature = "std")]
 pub use needs::{HostDevice, Needs};
 #[cfg(feature = "std")]

@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod counters;
 mod drops;
+mod footprint;
 mod limits;
 mod net;
 pub mod plan;
@@ -20,6 +21,7 @@ mod transport;
 
 pub use counters::{Counters, PortCounters};
 pub use drops::{Discard, Discards, LastDiscard};
+pub use footprint::Footprint;
 pub use ipnet::IpNet;
 pub use limits::{Limits, MAX_CORES, MAX_PORTS};
 pub use net::{Conflict, Direction, Misfit, Monitor, NeighborEntry};

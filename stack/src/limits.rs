@@ -53,3 +53,28 @@ impl Default for Limits {
         }
     }
 }
+
+impl Limits {
+    /// Limits for a small device: one port, a few neighbors, no reassembly, and `sockets`.
+    pub fn small(sockets: SocketLimits) -> Self {
+        Self {
+            ports: 1,
+            send_queue: 8,
+            neighbors: 8,
+            probes: 4,
+            waiting: 2,
+            destinations: 8,
+            reassemblies: 0,
+            reassembly_bytes: 0,
+            groups: 2,
+            remotes: 4,
+            sockets,
+        }
+    }
+
+    /// How many destinations to open an IPoIB port with. Groups and passing askers need them as
+    /// well as neighbors, and each lingers after its use.
+    pub fn link_destinations(&self) -> usize {
+        2 * self.neighbors + 64
+    }
+}

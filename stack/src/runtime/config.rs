@@ -43,8 +43,7 @@ impl From<PortSpec> for PortConfig {
 
 impl PortConfig {
     pub(super) fn open(&self, queues: usize, limits: &Limits) -> Result<Opened, OpenError> {
-        // Groups and passing askers need destinations too, and each lingers after its use.
-        let destinations = 2 * limits.neighbors;
+        let destinations = limits.link_destinations();
         self.spec.open(&OpenOptions { queues, mtu: self.mtu, mac: self.mac, destinations })
     }
 }

@@ -3,6 +3,7 @@
 mod adapter;
 mod cores;
 mod express;
+mod footprint;
 mod forwarding;
 mod hostile;
 mod lab;

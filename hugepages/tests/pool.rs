@@ -13,6 +13,10 @@ fn drain(pool: &Pool) -> Vec<Buffer> {
 
 #[test]
 fn the_count_and_size_of_buffers_ignore_the_page_size() {
+    // A run that is meant to have other pages says so, and must really have them.
+    if let Ok(size) = std::env::var("POLLWIRE_PAGE_SIZE") {
+        assert_eq!(rustix::param::page_size().to_string(), size);
+    }
     let pool = Pool::map(3).unwrap();
     assert_eq!(pool.span().len(), 3 * 16_384);
     let buffers = drain(&pool);

@@ -5,6 +5,8 @@
 //! `PortSpec` reads `KIND:NAME[,key=value...]` and opens both.
 
 #![cfg_attr(not(feature = "std"), no_std)]
+// Drivers share their plumbing, so a build with only some leaves part of it unused.
+#![cfg_attr(all(feature = "std", not(feature = "drivers")), allow(dead_code, unused_imports))]
 
 extern crate alloc;
 
@@ -15,7 +17,7 @@ pub mod ib;
 pub mod ip;
 #[cfg(feature = "std")]
 mod link_watch;
-#[cfg(feature = "std")]
+#[cfg(feature = "memif")]
 pub mod memif;
 mod nic;
 #[cfg(feature = "std")]
@@ -23,23 +25,23 @@ mod needs;
 #[cfg(feature = "std")]
 mod os;
 mod packet;
-#[cfg(feature = "std")]
+#[cfg(feature = "pcap")]
 mod pcap;
 #[cfg(feature = "std")]
 mod port;
 mod queue;
-#[cfg(feature = "std")]
+#[cfg(feature = "shm")]
 mod shm;
 #[cfg(feature = "std")]
 mod spec;
-#[cfg(feature = "std")]
+#[cfg(feature = "tap")]
 mod tap;
 pub mod ud;
-#[cfg(feature = "std")]
+#[cfg(feature = "verbs")]
 mod verbs;
 #[cfg(feature = "std")]
 mod wakeup;
-#[cfg(feature = "std")]
+#[cfg(feature = "xdp")]
 mod xdp;
 
 pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};

@@ -32,13 +32,17 @@ type Parser = fn(name: &str, &mut Settings<'_>) -> Result<Arc<dyn Driver>, SpecE
 
 /// Each kind of port, an example of it, and its parser.
 const KINDS: &[(&str, &str, Parser)] = &[
-    // Fabrics.
+    #[cfg(feature = "verbs")]
     ("verbs", "verbs:mlx5_0/1", crate::verbs::parse),
+    #[cfg(feature = "shm")]
     ("shm", "shm:NAME", crate::shm::parse),
-    // Ethernet.
+    #[cfg(feature = "memif")]
     ("memif", "memif:/run/vpp/memif.sock", crate::memif::parse),
+    #[cfg(feature = "xdp")]
     ("xdp", "xdp:eth0", crate::xdp::parse),
+    #[cfg(feature = "tap")]
     ("tap", "tap:NAME", crate::tap::parse),
+    #[cfg(feature = "pcap")]
     ("pcap", "pcap:FILE", crate::pcap::parse),
 ];
 

@@ -4,6 +4,8 @@
 //! With `std`, the [`runtime`] pins a thread to each core and drives its stack.
 
 #![cfg_attr(not(feature = "std"), no_std)]
+// A feature that is off closes the way into its code, and the linker drops what is behind it.
+#![cfg_attr(not(all(feature = "tcp", feature = "udp")), allow(dead_code, unused_imports))]
 
 extern crate alloc;
 

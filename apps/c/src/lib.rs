@@ -2,6 +2,7 @@
 //! first lines state the duties that every caller has.
 
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
+#![cfg_attr(not(all(feature = "tcp", feature = "udp")), allow(unused_imports, dead_code))]
 
 pub mod error;
 

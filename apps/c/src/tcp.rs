@@ -47,6 +47,7 @@ fn issue(stream: TcpStream, handle: &mut MaybeUninit<pw_stream>) -> Result {
 }
 
 /// Listens on `local`, with room for `backlog` connections to wait. Returns the port.
+#[cfg(feature = "tcp")]
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_listen(
     stack: pw_stack,
@@ -83,6 +84,7 @@ pub extern "C" fn pw_listener_close(stack: pw_stack, listener: pw_listener) -> c
 }
 
 /// Starts to connect, and returns the stream's index. `PW_EVENT_CONNECTED` or `PW_EVENT_FAILED` follows.
+#[cfg(feature = "tcp")]
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_connect(
     stack: pw_stack,

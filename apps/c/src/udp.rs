@@ -46,6 +46,7 @@ fn on_socket(
 }
 
 /// Binds `local`. Returns the port.
+#[cfg(feature = "udp")]
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_udp_bind(
     stack: pw_stack,

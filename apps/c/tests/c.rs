@@ -1,4 +1,4 @@
-//! C programs against the installed library.
+//! Embedding: C programs against the installed library, and the bare-metal example.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
@@ -16,12 +16,18 @@ const COMPILER: &[Need] = &[Need::Program("cc"), Need::Program("pkg-config")];
 const HOSTS: &[Need] =
     &[COMPILER[0], COMPILER[1], Need::Root, Need::Program("ip"), Need::Program("valgrind")];
 
+/// Built by `scripts/test embedded`. Its memory map holds it to 128 KiB each of code and RAM.
+const FIRMWARE: &str = "target/firmware/thumbv7em-none-eabihf/release/pollwire-firmware";
+const BOARD: &[Need] =
+    &[Need::Root, Need::Program("ip"), Need::Program("qemu-system-arm"), Need::File(FIRMWARE)];
+
 fn main() {
     pollwire_rig::run(&[
         ("the_header_is_current", &[], the_header_is_current),
         ("the_shared_and_static_libraries_keep_their_promises", COMPILER, contract),
         ("the_echo_server_answers_linux_through_100_lives_under_valgrind", HOSTS, echo),
         ("the_forwarder_routes_for_linux_through_100_lives_under_valgrind", HOSTS, forwarder),
+        ("a_bare_cortex_m4_echoes_for_linux", BOARD, firmware),
     ])
 }
 
@@ -159,4 +165,19 @@ fn forwarder() {
             .rfind(|line| line.starts_with("forwarded"))
             .is_some_and(|line| !line.contains(" 0 of"))
     );
+}
+
+fn firmware() {
+    let host = Namespace::create();
+    host.sh("ip tuntap add pw0 mode tap; ip link set pw0 up; ip address add 198.18.0.2/24 dev pw0");
+    let mut qemu = host.command("qemu-system-arm");
+    qemu.args(["-accel", "tcg", "-machine", "mps2-an386", "-display", "none", "-semihosting"]);
+    qemu.args(["-nic", "tap,ifname=pw0,script=no,downscript=no", "-kernel"]);
+    let mut board = Child::spawn_until(qemu.arg(workspace().join(FIRMWARE)), "ready");
+    let stream = host.enter(|| TcpStream::connect("198.18.0.1:7").unwrap());
+    transfer(&stream, &stream);
+    assert!(board.wait().success());
+    let log = board.log();
+    assert!(log.contains("4 of 4 buffers free") && log.contains(", 0 more since"), "{log}");
+    print!("{log}");
 }

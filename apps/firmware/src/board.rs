@@ -83,7 +83,10 @@ impl Nic for Lan9118 {
             *words.next().unwrap_or(&mut [0; 4]) = RX_DATA.read().to_le_bytes();
         }
         // The stack counts an empty frame as a malformed one.
-        Some((if status & ERROR == 0 { len.saturating_sub(FRAME_CHECK) } else { 0 }, Flags::default()))
+        Some((
+            if status & ERROR == 0 { len.saturating_sub(FRAME_CHECK) } else { 0 },
+            Flags::default(),
+        ))
     }
 
     fn transmit(&mut self, frame: &[u8]) -> bool {

@@ -48,7 +48,8 @@ fn make_stack() -> Stack {
 
     // This board has no random number generator, so the debugger's host stands in for one.
     let mut secret = [0; 32];
-    let Ok(()) = File::open(c"/dev/urandom").and_then(|mut file| file.read_exact(&mut secret)) else {
+    let Ok(()) = File::open(c"/dev/urandom").and_then(|mut file| file.read_exact(&mut secret))
+    else {
         panic!("the host has no entropy");
     };
 
@@ -99,7 +100,9 @@ fn main() -> ! {
         while let Some(event) = stack.next_event() {
             match event {
                 Event::Incoming(_) => while listener.accept(&mut stack).is_ok() {},
-                Event::Readable(stream) | Event::Writable(stream) if echo(&mut stack, stream).is_ok() => {
+                Event::Readable(stream) | Event::Writable(stream)
+                    if echo(&mut stack, stream).is_ok() =>
+                {
                     // Time for the last bytes to leave.
                     stop_at = Some(stack.now() + Duration::from_secs(2));
                 }
@@ -110,6 +113,9 @@ fn main() -> ! {
     }
     let pool = stack.pool();
     println!("{} of {} buffers free", pool.available(), pool.capacity());
-    println!("heap: {heap_at_start} bytes at the start, {} more since", HEAP.used() - heap_at_start);
+    println!(
+        "heap: {heap_at_start} bytes at the start, {} more since",
+        HEAP.used() - heap_at_start
+    );
     process::exit(0)
 }

@@ -10,10 +10,10 @@ mod mad;
 mod port_state;
 mod rmpp;
 pub mod sa;
-#[cfg(feature = "std")]
+#[cfg(feature = "verbs")]
 mod session;
 mod subnet;
-#[cfg(feature = "std")]
+#[cfg(feature = "verbs")]
 #[allow(unsafe_code)]
 mod umad;
 
@@ -22,7 +22,7 @@ pub use mad::{Datagram, GlobalRoute, Header, MAD_LEN, Message, Method, Peer, Rou
 pub use port_state::{NotReady, Phase, PortState};
 pub use rmpp::Fault;
 pub use subnet::{Change, Link, Obstacle, Subnet};
-#[cfg(feature = "std")]
+#[cfg(feature = "verbs")]
 pub use {
     session::Session,
     umad::{LocalPort, Umad, clock},

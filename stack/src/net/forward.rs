@@ -55,7 +55,7 @@ impl Network {
         way: Way,
     ) -> Result<(Link, Next), Discard> {
         let (topology, outline) = (self.plan.topology(), &header.outline);
-        if !topology.forwarding {
+        if !(cfg!(feature = "forwarding") && topology.forwarding) {
             return Err(Discard::NotForwarding);
         }
         if packet.flags.multicast

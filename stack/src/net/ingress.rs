@@ -102,7 +102,9 @@ impl Network {
             });
             match arrival {
                 Ok((link, ethertype::IPV4)) => self.receive_ip::<4>(frame, link, upper),
-                Ok((link, ethertype::IPV6)) => self.receive_ip::<6>(frame, link, upper),
+                Ok((link, ethertype::IPV6)) if cfg!(feature = "ipv6") => {
+                    self.receive_ip::<6>(frame, link, upper)
+                }
                 Ok((link, ethertype::ARP)) => self.receive_arp(frame, link),
                 Ok(_) => self.tally.count(Origin::Received, Discard::UnknownProtocol),
                 Err(reason) => self.tally.count(Origin::Received, reason),

@@ -25,6 +25,10 @@ impl Plan {
         within("routes", topology.routes.len(), MAX_ROUTES, Item::Route)?;
         within("rules", topology.rules.len(), MAX_RULES, Item::Rule)?;
 
+        if topology.forwarding && !cfg!(feature = "forwarding") {
+            return Err(Problem::NotBuilt("forwarding").at(Item::Interface(0)));
+        }
+
         let mut draft = Draft::new(&topology.interfaces);
         for index in 0..topology.interfaces.len() {
             draft.add_interface(index)?;
@@ -111,6 +115,7 @@ impl<'a> Draft<'a> {
             require(other.name != interface.name, || Problem::SameName(other.name.clone()))?;
             require(other.id != interface.id, || Problem::SameLink(other.name.clone()))?;
         }
+        require(cfg!(feature = "ipv6") || !interface.has_ipv6(), || Problem::NotBuilt("ipv6"))?;
         require(interface.id.vlan < 4095, || Problem::BadVlan(interface.id.vlan))?;
         let (version, least) =
             if interface.has_ipv6() { ("IPv6", IPV6_MIN_MTU) } else { ("IPv4", IPV4_MIN_MTU) };

@@ -38,6 +38,8 @@ pub struct PlanError {
 pub enum Problem {
     #[error("there are more than {limit} {what}; use fewer")]
     TooMany { what: &'static str, limit: usize },
+    #[error("this build leaves out the `{0}` feature; build with it")]
+    NotBuilt(&'static str),
     #[error("two interfaces are named {0:?}; rename one")]
     SameName(String),
     #[error("interface {0:?} already has this port and VLAN; use another port or VLAN")]

@@ -9,12 +9,14 @@ impl TcpListener {
     ///
     /// To span cores, bind the same port on each. A core then takes the connections that arrive
     /// there, and a share of those that arrive at a core with no listener.
+    #[cfg(feature = "tcp")]
     pub fn bind(stack: &mut Stack, local: impl Into<Endpoint>) -> Result<Self, SocketError> {
         Self::bind_with_backlog(stack, local, DEFAULT_BACKLOG)
     }
 
     /// Listens on `local`. While `backlog` connections wait to be accepted, other peers have to
     /// try again.
+    #[cfg(feature = "tcp")]
     pub fn bind_with_backlog(
         stack: &mut Stack,
         local: impl Into<Endpoint>,

@@ -10,6 +10,7 @@ use crate::transport::{SocketError, StreamStats};
 impl TcpStream {
     /// Starts to connect. A [`Connected`](crate::Event::Connected) or
     /// [`Failed`](crate::Event::Failed) event follows, and until then writes would block.
+    #[cfg(feature = "tcp")]
     pub fn connect(stack: &mut Stack, remote: SocketAddr) -> Result<Self, SocketError> {
         stack.transport.tcp.connect(&mut stack.net, &mut stack.transport.arena, remote).map(Self)
     }

@@ -11,6 +11,7 @@ impl UdpSocket {
     ///
     /// To span cores, bind the same port on each. A unicast datagram then goes to one of them, and
     /// a broadcast to all.
+    #[cfg(feature = "udp")]
     pub fn bind(stack: &mut Stack, local: impl Into<Endpoint>) -> Result<Self, SocketError> {
         stack.transport.udp.bind(&stack.net, &mut stack.transport.arena, local.into()).map(Self)
     }

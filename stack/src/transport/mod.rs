@@ -54,7 +54,7 @@ impl Transport {
     /// Serves due timers and sends what connections have to send. Returns the work done.
     #[inline]
     pub(crate) fn poll(&mut self, net: &mut Network, budget: usize) -> usize {
-        self.tcp.poll(net, &mut self.arena, budget)
+        if cfg!(feature = "tcp") { self.tcp.poll(net, &mut self.arena, budget) } else { 0 }
     }
 
     /// When [`poll`](Self::poll) next has work.
@@ -72,8 +72,11 @@ impl Upper for Transport {
     #[inline]
     fn deliver(&mut self, net: &mut Network, mut datagram: Datagram<'_>) {
         let outcome = match datagram.protocol {
-            protocol::TCP => self.tcp.deliver(net, &mut self.arena, &mut datagram),
-            _ => self.udp.deliver(net, &datagram),
+            protocol::TCP if cfg!(feature = "tcp") => {
+                self.tcp.deliver(net, &mut self.arena, &mut datagram)
+            }
+            protocol::UDP if cfg!(feature = "udp") => self.udp.deliver(net, &datagram),
+            _ => Err(crate::Discard::UnknownProtocol),
         };
         if let Err(reason) = outcome {
             net.discard(reason, &datagram);
@@ -82,8 +85,10 @@ impl Upper for Transport {
 
     fn notify(&mut self, net: &mut Network, notice: Notice) {
         match notice.protocol {
-            protocol::TCP => self.tcp.notify(net, &mut self.arena, &notice),
-            protocol::UDP => self.udp.notify(net, &notice),
+            protocol::TCP if cfg!(feature = "tcp") => {
+                self.tcp.notify(net, &mut self.arena, &notice)
+            }
+            protocol::UDP if cfg!(feature = "udp") => self.udp.notify(net, &notice),
             _ => {}
         }
     }

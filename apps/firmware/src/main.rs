@@ -88,7 +88,9 @@ fn echo(stack: &mut Stack, stream: TcpStream) -> Result<(), SocketError> {
 #[cortex_m_rt::entry]
 fn main() -> ! {
     // SAFETY: nothing has allocated yet, and this runs once.
-    unsafe { embedded_alloc::init!(HEAP, 16 * 1024) };
+    unsafe {
+        embedded_alloc::init!(HEAP, 16 * 1024);
+    }
     let (mut clock, mut stack) = (Clock::start(), make_stack());
     let listener = TcpListener::bind(&mut stack, 7).expect("the port is free");
     let heap_at_start = HEAP.used();

@@ -1,15 +1,18 @@
 //! Embedding: C programs against the installed library, and the bare-metal example.
 
+mod installed;
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use pollwire_rig::{Child, Namespace, Need, output, wait_until, workspace};
+use pollwire_rig::{Child, Namespace, Need, wait_until, workspace};
 use rustix::process::Signal;
+
+use installed::compile;
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 const COMPILER: &[Need] = &[Need::Program("cc"), Need::Program("pkg-config")];
@@ -47,36 +50,9 @@ fn the_header_is_current() {
     );
 }
 
-static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
-    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libpollwire");
-    output(
-        Command::new(workspace().join("scripts/install-library")).arg(&prefix).arg("--profile=dev"),
-    );
-    prefix
-});
-
-/// Compiles `source` as the guide says to, and gives the program.
-fn compile(source: &str, statically: bool) -> PathBuf {
-    let mut query = Command::new("pkg-config");
-    query
-        .env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig"))
-        .args(["--cflags", "--libs", "pollwire"]);
-    let flags = match statically {
-        true => output(query.arg("--static")).replace("-lpollwire", "-l:libpollwire.a"),
-        false => output(&mut query) + &format!(" -Wl,-rpath,{}", PREFIX.join("lib").display()),
-    };
-    let program = PREFIX.join(Path::new(source).file_stem().unwrap());
-    let mut cc = Command::new("cc");
-    cc.args(["-O1", "-Wall", "-Wextra", "-Werror", "-o"])
-        .arg(&program)
-        .arg(Path::new(HERE).join(source));
-    output(cc.args(flags.split_whitespace()));
-    program
-}
-
 fn contract() {
     for statically in [false, true] {
-        let run = Command::new(compile("tests/contract.c", statically)).output().unwrap();
+        let run = Command::new(compile("tests/c/contract.c", statically)).output().unwrap();
         let printed = String::from_utf8_lossy(&run.stderr);
         assert!(
             run.status.success() && run.stdout.is_empty() && printed.is_empty(),
@@ -108,7 +84,8 @@ fn live_100_times(host: &Namespace, source: &str, arguments: &[&str], talk: impl
     }
     assert!(example.stop().success());
     let log = example.log();
-    assert!(log.contains("no leaks are possible") && log.contains("3 open (3 std)"), "{log}");
+    let open = log.matches("Open ").count() - log.matches("<inherited from parent>").count();
+    assert!(log.contains("no leaks are possible") && open == 0, "{log}");
     log
 }
 

@@ -37,6 +37,12 @@ const SOCKET_MEMORY: usize = CONNECTIONS * 2 * SOCKET_BUFFER;
 #[global_allocator]
 static HEAP: LlffHeap = LlffHeap::empty();
 
+/// It leaves the message unread, so that the linker can leave every message out.
+#[panic_handler]
+fn on_panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    process::exit(101)
+}
+
 #[inline(never)]
 fn make_stack() -> Stack {
     static mut PACKETS: [u8; PACKET_MEMORY] = [0; _];

@@ -87,7 +87,7 @@ impl Network {
         self.tally.counters.received += frames.len() as u64;
 
         let mut exits = [None; MAX_BURST];
-        if self.plan.allows_shortcuts() {
+        if cfg!(feature = "forwarding") && self.plan.allows_shortcuts() {
             self.route_express(&mut frames, port, &ours, &mut exits);
         }
         let untagged = if frames.is_empty() { None } else { self.link(port.into()) };

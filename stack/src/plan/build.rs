@@ -1,9 +1,10 @@
 //! Checks a topology and arranges it into a plan.
 
-use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
+use foldhash::fast::FixedState;
+use indexmap::IndexMap;
 use ipnet::IpNet;
 use pollwire_pmd::ip::protocol;
 
@@ -33,13 +34,13 @@ impl Plan {
         for index in 0..topology.interfaces.len() {
             draft.add_interface(index)?;
         }
-        let mut seen = BTreeSet::new();
+        let mut seen = Leaves::default();
         for (index, neighbor) in topology.neighbors.iter().enumerate() {
             let at = |problem: Problem| problem.at(Item::Neighbor(index));
-            draft.locate(neighbor.address.into()).map_err(at)?;
+            let hop = draft.locate(neighbor.address.into()).map_err(at)?;
             require(!neighbor.link.is_multicast(), || Problem::GroupLinkAddress).map_err(at)?;
-            require(seen.insert(neighbor.address), || Problem::SameAddress(neighbor.address))
-                .map_err(at)?;
+            let before = seen.insert(hop.address.into(), Leaf::Connected(hop.interface));
+            require(before.is_none(), || Problem::SameAddress(neighbor.address)).map_err(at)?;
         }
         for (index, route) in topology.routes.iter().enumerate() {
             draft.add_route(index, route)?;
@@ -61,7 +62,9 @@ impl Plan {
             }
         }
         topology.interfaces.sort_unstable_by_key(|interface| interface.id);
-        let (ipv4, ipv6) = (ipv4.into_iter().collect(), ipv6.into_iter().collect());
+        let ipv4 = ipv4.into_iter().collect();
+        let ipv6 =
+            if cfg!(feature = "ipv6") { ipv6.into_iter().collect() } else { Default::default() };
         Ok(Self { topology, ipv4, ipv6, hops, own_last_bytes })
     }
 }
@@ -85,17 +88,19 @@ fn broadcast_of(subnet: IpNet) -> Option<IpAddr> {
     (subnet.addr().is_ipv4() && subnet.prefix_len() < 31).then(|| subnet.broadcast())
 }
 
+type Leaves = IndexMap<IpNet, Leaf, FixedState>;
+
 struct Draft<'a> {
     interfaces: &'a [Interface],
-    /// The widest subnets so far, which never overlap, by first address, with their interfaces.
-    subnets: BTreeMap<IpAddr, (IpNet, &'a Interface)>,
-    leaves: BTreeMap<IpNet, Leaf>,
+    /// The widest subnets so far, which never overlap, in order, with their interfaces.
+    subnets: Vec<(IpNet, &'a Interface)>,
+    leaves: Leaves,
     hops: Vec<Hop>,
 }
 
 impl<'a> Draft<'a> {
     fn new(interfaces: &'a [Interface]) -> Self {
-        Self { interfaces, subnets: BTreeMap::new(), leaves: BTreeMap::new(), hops: Vec::new() }
+        Self { interfaces, subnets: Vec::new(), leaves: Leaves::default(), hops: Vec::new() }
     }
 
     fn add_interface(&mut self, index: usize) -> Result<(), PlanError> {
@@ -144,8 +149,8 @@ impl<'a> Draft<'a> {
     /// Records that `subnet` is on `interface`. Subnets may overlap only on the same interface.
     fn claim(&mut self, subnet: IpNet, interface: &'a Interface) -> Result<(), Problem> {
         let mut widest = subnet;
-        while let Some((&first, &(other, owner))) =
-            self.subnets.range(..=subnet.broadcast()).next_back()
+        let mut place = self.subnets_up_to(subnet.broadcast()).len();
+        while let Some(&(other, owner)) = self.subnets[..place].last()
             && (other.contains(&subnet) || subnet.contains(&other))
         {
             let overlap = || Problem::Overlap { subnet, other, interface: owner.name.clone() };
@@ -153,10 +158,16 @@ impl<'a> Draft<'a> {
             if other.contains(&subnet) {
                 widest = other;
             }
-            self.subnets.remove(&first);
+            place -= 1;
+            self.subnets.remove(place);
         }
-        self.subnets.insert(widest.addr(), (widest, interface));
+        self.subnets.insert(place, (widest, interface));
         Ok(())
+    }
+
+    /// The subnets that start at or before `address`.
+    fn subnets_up_to(&self, address: IpAddr) -> &[(IpNet, &'a Interface)] {
+        &self.subnets[..self.subnets.partition_point(|(subnet, _)| subnet.addr() <= address)]
     }
 
     fn add_route(&mut self, index: usize, route: &Route) -> Result<(), PlanError> {
@@ -184,7 +195,7 @@ impl<'a> Draft<'a> {
 
     /// Finds the link that a neighbor is on.
     fn locate(&self, NextHop { address, interface: named }: NextHop) -> Result<Hop, Problem> {
-        let ours = self.leaves.get(&address.into());
+        let ours = self.leaves.get(&IpNet::from(address));
         let ours = matches!(ours, Some(Leaf::Local | Leaf::Broadcast(_)));
         require(!ours, || Problem::NotANeighbor(address))?;
         let fits =
@@ -195,7 +206,7 @@ impl<'a> Draft<'a> {
             require(links.next().is_none(), || Problem::AmbiguousScope(address))?;
             first
         } else {
-            self.subnets.range(..=address).next_back().map(|(_, &(_, link))| link).filter(fits)
+            self.subnets_up_to(address).last().map(|&(_, link)| link).filter(fits)
         };
         link.map(|link| Hop { interface: link.id, address }).ok_or(Problem::OffLink(address))
     }

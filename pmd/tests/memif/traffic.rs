@@ -1,5 +1,6 @@
 //! Our server against our client.
 
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -74,7 +75,7 @@ pub(crate) fn each_core_can_send_whatever_the_ring_count() {
 
 /// Each side sleeps for every frame, so one lost wake-up stops the rally.
 pub(crate) fn no_wake_up_is_lost() {
-    fn rally(name: &str, serves: bool) {
+    fn rally(name: &str, serves: bool, finished: &AtomicU8) {
         let mut end = End::open(name);
         connect([&mut end]);
         for stroke in 0..2000 {
@@ -89,13 +90,16 @@ pub(crate) fn no_wake_up_is_lost() {
             while start.elapsed() < Duration::from_nanos(stroke as u64 * 10) {}
             assert!(serves || end.send(0, &frame(stroke, 64)));
         }
+        // The other side's last interrupt may come well after its frame.
+        finished.fetch_add(1, Ordering::SeqCst);
+        wait_until("both have finished", || finished.load(Ordering::SeqCst) == 2);
         assert!(end.queues[0].arm());
         assert!(!is_readable(end.queues[0].descriptor(), Duration::ZERO));
     }
-    let socket = new_socket();
+    let (socket, finished) = (new_socket(), AtomicU8::new(0));
     thread::scope(|scope| {
-        scope.spawn(|| rally(&socket, false));
-        rally(&format!("{socket},role=client"), true);
+        scope.spawn(|| rally(&socket, false, &finished));
+        rally(&format!("{socket},role=client"), true, &finished);
     });
 }
 

@@ -86,18 +86,19 @@ fn defect_5_an_ack_after_a_timeout_carries_the_highest_number_sent() {
     assert_eq!((ack.seq, ack.ack, ack.payload.len()), (peer.ack + 5 * 1460, Some(peer.seq), 0));
 }
 
-/// Acknowledges each segment that is the next in order, and returns their bytes.
-fn collect(peer: &mut Peer) -> Vec<u8> {
-    let (mut bytes, mut replies) = (Vec::new(), Vec::new());
-    while let Some(sent) = replies.pop().or_else(|| peer.segment_within(50 * MILLISECOND)) {
+/// Acknowledges each segment that is the next in order, until all of `expected` has come.
+#[track_caller]
+fn collect(peer: &mut Peer, mut expected: &[u8], patience: Duration) {
+    let (end, mut replies) = (peer.clock.elapsed + patience, Vec::new());
+    while !expected.is_empty() {
+        let sent = replies.pop().unwrap_or_else(|| peer.wait_for_segment());
         if sent.seq == peer.ack && !sent.payload.is_empty() {
             peer.ack += sent.payload.len();
-            bytes.extend(sent.payload);
+            expected = expected.strip_prefix(&sent.payload[..]).expect("the right bytes");
             replies.splice(..0, peer.send(Plain, &[]).into_iter().rev());
         }
-        assert!(peer.clock.elapsed < Duration::from_secs(1), "stalled at {}", bytes.len());
+        assert!(peer.clock.elapsed < end, "stalled with {} bytes to go", expected.len());
     }
-    bytes
 }
 
 #[test]
@@ -113,7 +114,8 @@ fn defect_6_a_fast_retransmit_with_no_room_to_send_is_not_forgotten() {
     assert_eq!(peer.segments(), []);
     drop(hoard);
     stream.write(peer.stack(), pattern(5 * 1460, 1000)).unwrap();
-    assert!(collect(&mut peer) == pattern(0, 5 * 1460 + 1000));
+    // Sooner than any timeout.
+    collect(&mut peer, pattern(0, 5 * 1460 + 1000), MILLISECOND / 2);
 }
 
 #[test]
@@ -126,7 +128,7 @@ fn defect_7_lost_data_is_resent_after_the_window_closes_and_reopens() {
     peer.send(Plain, &[]);
     peer.window = u16::MAX;
     peer.send(Plain, b"reopened");
-    assert!(collect(&mut peer) == pattern(1460, 2 * 1460));
+    collect(&mut peer, pattern(1460, 2 * 1460), 10 * MILLISECOND);
 }
 
 #[test]

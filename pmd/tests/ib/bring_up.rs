@@ -170,13 +170,16 @@ proptest! {
 
     /// The subnet changes, and its events come late, early, twice or mixed up with others.
     #[test]
-    fn any_order_of_events_ends_joined(steps in prop::collection::vec((0..14u8, 0..400u64), 0..40)) {
+    fn any_order_of_events_ends_joined(
+        steps in prop::collection::vec((0..14u8, 0..400u64), 0..40),
+    ) {
+        let phases = [Phase::Down, Phase::Unmanaged, Phase::Active];
         let mut host = Host::new(active_port());
         let peer = gid(1);
         host.sa.ports.insert(peer, 10);
         for (step, number) in steps {
             match step {
-                0 => host.port.phase = [Phase::Down, Phase::Unmanaged, Phase::Active][number as usize % 3],
+                0 => host.port.phase = phases[number as usize % 3],
                 1 => host.port.lid = number as u16 % 8,
                 2 => host.port.pkeys.rotate_left(1),
                 3 => host.port.gid = gid(1000 + number as u16),

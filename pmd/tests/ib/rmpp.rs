@@ -308,10 +308,12 @@ proptest! {
     fn heavy_loss_ends_in_the_whole_reply_or_an_error(
         request in lengths(), response in lengths(), seed: u64, loss in 30..=100u8,
     ) {
-        let [requester, _] = exchange(request, response, Weather { loss, ..Weather::default() }, seed);
+        let weather = Weather { loss, ..Weather::default() };
+        let [requester, _] = exchange(request, response, weather, seed);
         let answered = message(Method::GET_MULTI.response(), response).data;
         prop_assert_eq!(requester.len(), 1);
-        prop_assert!(matches!(requester[0], Event::Failed(_)) || data(&requester[0]) == Some(&answered));
+        let failed = matches!(requester[0], Event::Failed(_));
+        prop_assert!(failed || data(&requester[0]) == Some(&answered));
     }
 
     #[test]
@@ -327,11 +329,15 @@ proptest! {
         multi: bool,
         packets in prop::collection::vec(
             (0..6u8, 0..8u8, prop_oneof![9 => Just(0), 1 => any::<u8>()],
-             prop_oneof![9 => 0..5u32, 1 => any::<u32>()], prop_oneof![9 => 0..700u32, 1 => any::<u32>()]),
+             prop_oneof![9 => 0..5u32, 1 => any::<u32>()],
+             prop_oneof![9 => 0..700u32, 1 => any::<u32>()]),
             0..20,
         ),
     ) {
-        let mut talk = if multi { Conversation::start(Method::GET_MULTI, 448) } else { Conversation::awaiting_table() };
+        let mut talk = match multi {
+            true => Conversation::start(Method::GET_MULTI, 448),
+            false => Conversation::awaiting_table(),
+        };
         packets.into_iter().for_each(|packet| drop(talk.say(packet)));
         (1..=60).for_each(|second| drop(talk.at(second * 1000)));
         prop_assert_eq!(iter::from_fn(|| talk.event()).count(), 1);

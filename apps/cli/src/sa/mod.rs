@@ -154,7 +154,7 @@ impl Asker {
         self.session.ask(query)?.record()
     }
 
-    /// Prints one row for each key, in order: some administrators list a group once for each member.
+    /// Prints one row for each key, in order: an SA may list a group once for each member.
     fn list<R: Record, K: Ord>(
         &mut self,
         json: bool,

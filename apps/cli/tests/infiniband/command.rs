@@ -98,7 +98,8 @@ fn joins_and_paths_agree_with_saquery() {
         // The second partition's fields differ from zero and from each other.
         let partitions = format!(
             "Default=0x7fff, ipoib, mtu={code} : ALL=full;
-             Storage=0x12, ipoib, mtu={code}, rate=2, sl=3, Q_Key=0x1234, TClass=40, FlowLabel=70000 : ALL=full;"
+             Storage=0x12, ipoib, mtu={code}, rate=2, sl=3, Q_Key=0x1234, TClass=40, \
+             FlowLabel=70000 : ALL=full;"
         );
         let mut fabric = Fabric::unmanaged(16, mtu);
         fabric.launch_manager(&partitions, &["--qos"]);
@@ -152,9 +153,9 @@ fn a_cut_table_is_reported() {
     let node: Value = serde_json::from_str(&printed).unwrap();
     let dump = Dump::new(&fabric.saquery(1, &format!("NR {}", node["lid"])));
     let expected = json!({
-        "lid": dump.number("lid"), "gid": gid(0), "type": "adapter", "port": dump.number("port_num"),
-        "ports": dump.number("num_ports"), "node_guid": dump.0["node_guid"],
-        "description": dump.0["NodeDescription"],
+        "lid": dump.number("lid"), "gid": gid(0), "type": "adapter",
+        "port": dump.number("port_num"), "ports": dump.number("num_ports"),
+        "node_guid": dump.0["node_guid"], "description": dump.0["NodeDescription"],
     });
     assert_eq!((node, dump.number("port_guid")), (expected, guid(0)));
 }

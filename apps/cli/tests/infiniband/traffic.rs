@@ -14,7 +14,9 @@ use crate::fabric::{DEFAULT_PARTITION, Fabric, NEEDS, gid, guid};
 use crate::station::{Card, Station, addresses};
 
 macro_rules! tests {
-    ($($test:ident: $needs:expr,)*) => { &[$((concat!("traffic::", stringify!($test)), $needs, $test)),*] };
+    ($($test:ident: $needs:expr,)*) => {
+        &[$((concat!("traffic::", stringify!($test)), $needs, $test)),*]
+    };
 }
 
 const TWO_CORES: &[Need] = &[NEEDS[0], NEEDS[1], NEEDS[2], Need::Cores(2)];

@@ -18,7 +18,7 @@ impl Refusal {
     pub const REDIRECT: Self = Self(0x0002);
     /// It is out of memory, or of multicast LIDs.
     pub const NO_RESOURCES: Self = Self(0x0100);
-    /// For a join: a field differs from the group's, or the port is too slow or not in its partition.
+    /// For a join: a field differs from the group's, or the port is too slow or an outsider.
     pub const INVALID: Self = Self(0x0200);
     /// Nothing matches.
     pub const NO_RECORDS: Self = Self(0x0300);

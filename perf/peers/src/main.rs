@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{CommandFactory, Parser, error::ErrorKind};
 
@@ -28,6 +28,9 @@ use crate::report::{Results, Run};
 use crate::rows::{ROWS, Row};
 use crate::site::Site;
 use crate::trial::Trial;
+
+/// The share of one core that other programs may take during a run that is to count.
+const MOST_FOREIGN: f64 = 0.1;
 
 /// Runs pollwire and its peers in turn, and prints a Markdown table of the ratios
 #[derive(Parser)]
@@ -127,12 +130,18 @@ fn main() -> ExitCode {
 
 fn run(trial: Trial, site: &Site) -> Option<Run> {
     let before = probe::line_round_trip(site);
+    let (start, foreign) = (Instant::now(), probe::foreign_seconds(site));
     let figures = panic::catch_unwind(|| trial.measure(site)).ok()?;
+    // Sharing a core ruins a rate and spares a p50, so it would bias a ratio and not just blur it.
+    let disturbed =
+        probe::foreign_seconds(site) - foreign > MOST_FOREIGN * start.elapsed().as_secs_f64();
     let after = probe::line_round_trip(site);
-    eprintln!("{:.2} {}; cache line {before:.0} ns, then {after:.0}", figures.main, trial.unit());
-    Some(Run {
-        trial,
-        figures,
-        mode: Mode::of(before).filter(|&mode| Some(mode) == Mode::of(after)),
-    })
+    let note = if disturbed { "; dropped, since other programs had the cores" } else { "" };
+    eprintln!(
+        "{:.2} {}; cache line {before:.0} ns, then {after:.0}{note}",
+        figures.main,
+        trial.unit()
+    );
+    let mode = Mode::of(before).filter(|&mode| Some(mode) == Mode::of(after) && !disturbed);
+    Some(Run { trial, figures, mode })
 }

@@ -1,8 +1,9 @@
-//! How far apart the two cores are just now. A hypervisor moves them, and every figure follows.
+//! The state of the two cores: how far apart they are just now, and whether others are using them.
+//! A hypervisor moves them, and every figure follows.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread;
 use std::time::Instant;
+use std::{fs, thread};
 
 use crate::site::{Site, median, on_core};
 
@@ -51,4 +52,25 @@ pub(crate) fn line_round_trip(site: &Site) -> f64 {
             }))
         })
     })
+}
+
+/// A count of the seconds that other programs have had on the two cores. Only differences in it
+/// mean anything, and only when taken with none of our own programs running.
+pub(crate) fn foreign_seconds(site: &Site) -> f64 {
+    let sum = |fields: &str, skip, take| -> f64 {
+        fields
+            .split_whitespace()
+            .skip(skip)
+            .take(take)
+            .filter_map(|ticks| ticks.parse::<f64>().ok())
+            .sum()
+    };
+    let [machine, own] =
+        ["/proc/stat", "/proc/self/stat"].map(|file| fs::read_to_string(file).unwrap());
+    // User, nice and system time; and then ours and our children's, in both modes.
+    let busy = [site.client, site.server].map(|core| {
+        machine.split_once(&format!("cpu{core} ")).map_or(0.0, |(_, fields)| sum(fields, 0, 3))
+    });
+    let ours = own.rsplit_once(')').map_or(0.0, |(_, fields)| sum(fields, 11, 4));
+    (busy[0] + busy[1] - ours) / rustix::param::clock_ticks_per_second() as f64
 }

@@ -8,7 +8,7 @@ use crate::trial::{Figures, Trial};
 pub(crate) struct Run {
     pub(crate) trial: Trial,
     pub(crate) figures: Figures,
-    /// `None` if it changed during the run.
+    /// `None` if it changed during the run, or the run was disturbed.
     pub(crate) mode: Option<Mode>,
 }
 

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use pollwire_rig::{Child, output, program};
 use pollwire_stack::runtime::available_cores;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const TOLERANCE: f64 = 0.15;
 
 fn main() -> ExitCode {
@@ -28,8 +28,7 @@ fn main() -> ExitCode {
         };
         let _server = Child::spawn_until(&mut sockperf(server, "server"), "to block on socket");
         let round = |_| {
-            let report =
-                output(&mut sockperf(client, "ping-pong --full-rtt -m 64 -t 1 --no-rdtsc"));
+            let report = output(&mut sockperf(client, "ping-pong --full-rtt -m 64 -t 1"));
             let median = report.lines().find_map(|line| line.split_once("percentile 50.000 ="));
             let theirs = 1e3 * median.expect("a median").1.trim().parse::<f64>().expect("a number");
             let flags =

@@ -51,7 +51,7 @@ impl Figure {
             Self::Rate => Some(-logarithm(run.messages_per_s)),
             // A stream that runs flat out loses more merely because its sender got faster.
             Self::Loss if run.round_trip_ns.is_none() && run.offered_per_s.is_none() => None,
-            Self::Loss => Some(run.lost as f64 / run.sent.max(1) as f64),
+            Self::Loss => Some(run.lost / run.sent.max(1.0)),
         }
     }
 
@@ -85,6 +85,15 @@ struct Row {
 impl Row {
     fn is_regression(&self) -> bool {
         self.new - self.old > self.margin
+    }
+
+    fn verdict(&self) -> &'static str {
+        match () {
+            () if self.is_regression() => "REGRESSION",
+            () if self.old - self.new > self.margin => "better",
+            () if self.margin > 2f64.ln() => "too noisy to show even a doubling; add repeats",
+            () => "within the noise",
+        }
     }
 }
 
@@ -147,8 +156,7 @@ impl fmt::Display for Comparison {
             writeln!(f, "{}", rows[0].measurement)?;
             writeln!(f, "  {:4} {:>10} {:>10} {:>9} {:>9}", "", "old", "new", "change", "allowed")?;
             for row @ &Row { figure, old, new, margin, .. } in rows {
-                let better = if old - new > margin { "better" } else { "within the noise" };
-                let verdict = if row.is_regression() { "REGRESSION" } else { better };
+                let verdict = row.verdict();
                 let [change, allowed] = [new - old, margin].map(|rise| figure.percent(rise));
                 let (name, old, new) = (figure.name(), figure.show(old), figure.show(new));
                 writeln!(

@@ -17,24 +17,24 @@ pub enum ReadError {
     #[error("result {0} is not as `pollwire bench --json` prints it: {1}")]
     Shape(usize, serde_json::Error),
     #[error("result {0} is in format {1}, and this version reads {FORMAT}; upgrade pollwire")]
-    Newer(usize, u64),
+    Newer(usize, f64),
     #[error("it holds no complete result; fill it with `pollwire bench --json --repeat 5`")]
     Empty,
 }
 
-/// The part of a record that a comparison needs.
+/// The part of a record that a comparison needs. Some tools write whole numbers as `64.0`.
 #[derive(Debug, Deserialize)]
 pub(super) struct Run {
     port: String,
     proto: String,
     mode: String,
-    size: u64,
-    connections: Option<u64>,
+    size: f64,
+    connections: Option<f64>,
     pub(super) offered_per_s: Option<f64>,
     arrivals: Option<String>,
     verified: Option<bool>,
-    pub(super) sent: u64,
-    pub(super) lost: u64,
+    pub(super) sent: f64,
+    pub(super) lost: f64,
     pub(super) messages_per_s: f64,
     pub(super) round_trip_ns: Option<BTreeMap<String, Option<f64>>>,
     interrupted: Option<bool>,
@@ -62,8 +62,8 @@ impl Run {
             port: head.split(':').next().unwrap_or(head).to_owned() + options,
             mode: self.mode.clone(),
             proto: self.proto.clone(),
-            size: self.size,
-            connections: self.connections.unwrap_or(1),
+            size: self.size as u64,
+            connections: self.connections.map_or(1, |count| count as u64),
             load: self.offered_per_s.map(|rate| (rate as u64, arrivals)),
             verified: self.verified.is_some(),
         }
@@ -108,7 +108,7 @@ impl Results {
     }
 
     fn add(&mut self, number: usize, record: Value) -> Result<(), ReadError> {
-        if let Some(format) = record["format"].as_u64().filter(|&format| format > FORMAT.into()) {
+        if let Some(format) = record["format"].as_f64().filter(|&format| format > FORMAT.into()) {
             return Err(ReadError::Newer(number, format));
         }
         let run = Run::deserialize(record).map_err(|error| ReadError::Shape(number, error))?;

@@ -122,17 +122,22 @@ struct Exchange<'a, 'r, T, C, F> {
 }
 
 impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
-    /// Has one message answered on each flow in turn, which also resolves the neighbors.
+    /// Has one message answered on every flow, a few at a time. This also resolves the neighbors.
     fn probe(&mut self) -> Result<(), MeasureError> {
-        for flow in 0..self.run.workload.connections as u32 {
-            let (since, mut next_try, mut answered) = (self.run.clock.now(), 0, false);
-            while !answered {
+        let flows = self.run.workload.connections as u32;
+        for first in (0..flows).step_by(BURST) {
+            // Each flow that has yet to be answered, and when to try it next.
+            let mut silent: Vec<_> = (first..flows).take(BURST).map(|flow| (flow, 0)).collect();
+            let since = self.run.clock.now();
+            while !silent.is_empty() {
                 let now = self.run.clock.now();
                 self.run.keep_waiting(since, now, self.flows.last_error())?;
-                if now >= next_try && self.send(flow, now, now, Phase::Probe)?.is_some() {
-                    next_try = if F::LOSSY { now + PROBE_AGAIN_AFTER } else { u64::MAX };
+                for (flow, next_try) in &mut silent {
+                    if now >= *next_try && self.send(*flow, now, now, Phase::Probe)?.is_some() {
+                        *next_try = if F::LOSSY { now + PROBE_AGAIN_AFTER } else { u64::MAX };
+                    }
                 }
-                self.take_replies(|entry| answered |= entry.flow == flow)?;
+                self.take_replies(|entry| silent.retain(|(flow, _)| *flow != entry.flow))?;
             }
         }
         Ok(())
@@ -208,7 +213,7 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
                 break;
             }
         }
-        if F::LOSSY {
+        if F::LOSSY && self.turns.free.len() < self.turns.waiting.len() {
             self.turns.move_on(now);
         }
         Ok(())
@@ -249,6 +254,7 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
         if !flows.send_message(run.transport, flow as usize, template, sequence)? {
             return Ok(None);
         }
+        self.template.prepare(sequence + 1);
         self.ledger.enter(Entry { sequence, due, sent: now, flow, phase });
         self.books.note_sent(phase, now);
         Ok(Some(sequence))

@@ -222,12 +222,18 @@ impl Transport for Kernel {
         for &group in groups {
             let local = SocketAddr::new(group, port);
             let fd = self.bound(SocketType::DGRAM, local)?;
-            match (group, self.source_for(group)) {
-                (IpAddr::V4(group), IpAddr::V4(ours)) => {
-                    sockopt::set_ip_add_membership(&fd, &group, &ours)?;
-                }
-                (IpAddr::V6(group), _) => sockopt::set_ipv6_add_membership(&fd, &group, 0)?,
-                _ => unreachable!("a source has its peer's family"),
+            for &address in &self.addresses {
+                let joined = match (group, address) {
+                    (IpAddr::V4(group), IpAddr::V4(ours)) => {
+                        sockopt::set_ip_add_membership(&fd, &group, &ours)
+                    }
+                    // The routes choose the interface.
+                    (IpAddr::V6(group), _) => sockopt::set_ipv6_add_membership(&fd, &group, 0),
+                    _ => continue,
+                };
+                // Two addresses may share an interface.
+                joined
+                    .or_else(|error| if error == Errno::ADDRINUSE { Ok(()) } else { Err(error) })?;
             }
             self.watch(fd, Role::Datagrams, local)?;
         }

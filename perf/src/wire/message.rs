@@ -26,6 +26,7 @@ pub(crate) fn one_way(size: usize, seed: u64) -> Vec<u8> {
 pub(crate) struct Template {
     /// The last message stamped, padded so that it holds a whole head.
     bytes: Vec<u8>,
+    stamped: Option<u64>,
     size: usize,
     seed: u64,
 }
@@ -45,7 +46,7 @@ impl Template {
         if size >= HEADER_LEN {
             bytes[FLAGS_AT] |= WANTS_ANSWER;
         }
-        Self { bytes, size, seed }
+        Self { bytes, stamped: None, size, seed }
     }
 
     /// The bits of a sequence number that a message has room for. They are its tag.
@@ -56,12 +57,22 @@ impl Template {
     /// The message with this sequence number.
     #[inline]
     pub(crate) fn stamp(&mut self, sequence: u64) -> &[u8] {
+        if self.stamped != Some(sequence) {
+            self.prepare(sequence);
+        }
+        &self.bytes[..self.size]
+    }
+
+    /// Stamps a message ahead of time. Copying bytes that were only just written stalls the
+    /// processor, and that would fall inside the round trip.
+    #[inline]
+    pub(crate) fn prepare(&mut self, sequence: u64) {
         let (check, whole_header) = (self.check_word(sequence), self.size >= HEADER_LEN);
         let head = &mut self.bytes[..HEAD_LEN];
         let number = if whole_header { sequence.to_be_bytes() } else { sequence.to_le_bytes() };
         head[..8].copy_from_slice(&number);
         head[HEADER_LEN..].copy_from_slice(&check);
-        &self.bytes[..self.size]
+        self.stamped = Some(sequence);
     }
 
     /// The tag of a whole reply, or `None` if it is damaged.

@@ -43,6 +43,7 @@ fn tells_a_regression_from_noise() {
     let (same, old) = (&json!({}), steady(&json!({})));
     assert_verdict(&old, runs(&[600, 606, 594], same), 1, "+20.0%");
     assert_verdict(&old, runs(&[400, 900, 450, 800, 600], same), 0, "within the noise");
+    assert_verdict(&old, runs(&[300, 3000], same), 0, "too noisy");
     assert_verdict(&old, runs(&[515; 5], same), 0, "within the noise");
     assert_verdict(&old, runs(&[250, 252, 251], same), 0, "better");
     assert_verdict(&old, steady(&json!({"messages_per_s": 8e5})), 1, "REGRESSION");
@@ -56,7 +57,8 @@ fn reads_files_as_people_save_them() {
     let lines: String = real.iter().map(|record| format!("{record}\n")).collect();
     let windows = format!("\u{feff}{}", lines.replace('\n', "\r\n\r\n"));
     let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in [windows.into_bytes(), wide, serde_json::to_vec_pretty(&real).unwrap()] {
+    let floats = lines.replace("\"size\":64,", "\"size\":64.0,").into_bytes();
+    for saved in [windows.into_bytes(), wide, floats, serde_json::to_vec_pretty(&real).unwrap()] {
         assert_verdict(&lines, saved, 0, "shm tcp stream 64000 B");
     }
 }

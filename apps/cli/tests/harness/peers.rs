@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use pollwire_rig::{Child, Namespace, Need, Test, output, program};
 
-use crate::support::{POLLWIRE, assert_clean, records};
+use crate::support::{POLLWIRE, assert_clean, assert_exits, records};
 
 const NEEDS: &[Need] = &[Need::Root, Need::Program("ip"), Need::Program("sockperf")];
 
 pub(crate) const TESTS: &[Test<'static>] = &[
     ("peers::sockperf_measures_serve", NEEDS, sockperf_measures_serve),
     ("peers::bench_measures_sockperf", NEEDS, bench_measures_sockperf),
+    ("peers::kernel_sockets_serve_a_group", NEEDS, kernel_sockets_serve_a_group),
     ("peers::echo_ignores_what_could_loop", NEEDS, echo_ignores_what_could_loop),
 ];
 
@@ -49,6 +50,18 @@ fn bench_measures_sockperf() {
             assert_clean(&records(&output(&mut bench)), 2);
         }
     }
+}
+
+fn kernel_sockets_serve_a_group() {
+    let host = Namespace::create();
+    host.sh("ip link add near type veth peer name far; ip address add 198.18.0.1/24 dev near");
+    host.sh("ip link set near up; ip link set far up");
+    let serve = "serve --port kernel --addr 127.0.0.1/8 --addr 198.18.0.1/24 --join 239.1.2.3";
+    let mut server = Child::spawn_until(host.command(POLLWIRE).args(serve.split(' ')), "ready");
+    let bench = "bench 239.1.2.3 --port kernel --addr 198.18.0.1/24 --duration 50ms --json";
+    assert_clean(&records(&output(host.command(POLLWIRE).args(bench.split(' ')))), 1);
+    assert_exits(host.command(POLLWIRE).args(serve.split(' ')), 1, &["port 7", "--echo-port"]);
+    assert!(server.stop().success());
 }
 
 fn echo_ignores_what_could_loop() {

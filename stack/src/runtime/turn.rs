@@ -229,7 +229,7 @@ impl Core {
             thread::yield_now();
         } else if self.stack.now() < self.worked_at + QUIET_SPELL {
             hint::spin_loop();
-        } else if self.running && !self.stack.transport.has_events() {
+        } else if self.running && !self.stack.has_events() {
             self.sleep(deadline);
         }
     }

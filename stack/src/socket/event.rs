@@ -23,6 +23,12 @@ pub enum Event {
 }
 
 impl Stack {
+    /// Whether [`next_event`](Self::next_event) may give something, so that it is no time to sleep.
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        self.transport.has_events()
+    }
+
     /// Takes the next event. Closed sockets have none.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {

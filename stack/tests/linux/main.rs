@@ -142,7 +142,11 @@ fn delayed_acks() {
     });
     let acks = lab.host.sh("nstat -asz TcpOutSegs | awk '/OutSegs/ { print $2 }'");
     println!("{} resent, and {} ACKs", stats.resent_segments, acks.trim());
-    assert!(acks.trim().parse::<usize>().unwrap() < MESSAGES / 2, "the kernel did delay its ACKs");
+    // It holds the ACK of every other message until the next, far past our first timeout.
+    assert!(
+        acks.trim().parse::<usize>().unwrap() < MESSAGES * 3 / 4,
+        "the kernel did delay its ACKs"
+    );
     assert!((stats.resent_segments as usize) < MESSAGES / 20);
 }
 

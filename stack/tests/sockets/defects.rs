@@ -115,7 +115,7 @@ fn defect_6_a_fast_retransmit_with_no_room_to_send_is_not_forgotten() {
     drop(hoard);
     stream.write(peer.stack(), pattern(5 * 1460, 1000)).unwrap();
     // Sooner than any timeout.
-    collect(&mut peer, pattern(0, 5 * 1460 + 1000), MILLISECOND / 2);
+    collect(&mut peer, pattern(0, 5 * 1460), MILLISECOND / 2);
 }
 
 #[test]

@@ -19,9 +19,9 @@ pub mod ip;
 mod link_watch;
 #[cfg(feature = "memif")]
 pub mod memif;
-mod nic;
 #[cfg(feature = "std")]
 mod needs;
+mod nic;
 #[cfg(feature = "std")]
 mod os;
 mod packet;
@@ -45,9 +45,9 @@ mod wakeup;
 mod xdp;
 
 pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
-pub use nic::{Nic, NicQueue};
 #[cfg(feature = "std")]
 pub use needs::{HostDevice, Needs};
+pub use nic::{Nic, NicQueue};
 #[cfg(feature = "std")]
 pub use os::SocketFile;
 pub use packet::{Burst, Checksum, Destination, Flags, Packet};

@@ -148,10 +148,12 @@ impl Adapter {
 
     /// The port's GIDs, from a table of `len` places.
     pub(super) fn gids(&self, len: c_int) -> Result<Vec<Gid>, OpenError> {
-        // The call lists every port's, and fails if they do not fit.
-        let room = len.max(1) as usize * usize::from(self.limits.phys_port_cnt);
-        let mut table = vec![ibv_gid_entry::default(); room];
         let (context, size) = (self.context.as_ptr(), size_of::<ibv_gid_entry>());
+        // The call lists every port's, and fails if they do not fit. It also refuses a table of
+        // 64 KiB, which the places of an mlx5 in switchdev mode, with its many ports, would fill.
+        let places = len.max(1) as usize * usize::from(self.limits.phys_port_cnt);
+        let room = places.min(usize::from(u16::MAX) / size);
+        let mut table = vec![ibv_gid_entry::default(); room];
         // SAFETY: the table has room for that many entries of that size.
         let count =
             unsafe { self.verbs._ibv_query_gid_table(context, table.as_mut_ptr(), room, 0, size) };

@@ -333,9 +333,6 @@ unsafe impl Device for VerbsDevice {
     }
 
     fn disarm(&mut self) {
-        if let Some(pair) = &self.pair {
-            pair.clear_wake_ups();
-        }
         self.berth.poller.clear();
     }
 

@@ -168,6 +168,9 @@ impl QueuePair {
 
     /// Asks for the descriptor to become readable at the next receive.
     pub(super) fn request_wake_up(&self) -> bool {
+        // mlx4 and mlx5 ignore a request until the last event has been read. One that comes after
+        // this makes the descriptor readable itself.
+        self.clear_wake_ups();
         // SAFETY: the context and the completion queue are alive.
         unsafe {
             let request = (*self.adapter.context.as_ptr()).ops.req_notify_cq;
@@ -175,7 +178,7 @@ impl QueuePair {
         }
     }
 
-    pub(super) fn clear_wake_ups(&self) {
+    fn clear_wake_ups(&self) {
         let (verbs, mut queue, mut unused) = (self.adapter.verbs, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is alive, and each event that it gives is acknowledged once.
         unsafe {

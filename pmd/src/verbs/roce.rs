@@ -160,7 +160,7 @@ impl Roce {
 
     fn attach(&mut self, group: Ipv6Addr) {
         let Ok(Footing { gid, .. }) = self.footing else { return };
-        let on_wire = group_on_wire(group, gid.address);
+        let on_wire = group_on_wire(group, gid);
         let joined = (gid.interface != 0).then(|| join_on_host(on_wire, gid.interface)).transpose();
         let joined = joined.inspect_err(|error| {
             tracing::warn!(
@@ -174,13 +174,13 @@ impl Roce {
     fn detach(&mut self, group: Ipv6Addr) {
         let Ok(Footing { gid, .. }) = self.footing else { return };
         self.groups.insert(group, None);
-        self.changes.push_back(Change::Detach(group_on_wire(group, gid.address), 0));
+        self.changes.push_back(Change::Detach(group_on_wire(group, gid), 0));
     }
 
     fn route(&self, to: Ipv6Addr) -> Option<ibv_ah_attr> {
         let own = self.footing.as_ref().ok()?.gid;
         let (to, hop_limit) = match to.is_multicast() {
-            true => (group_on_wire(to, own.address), 1),
+            true => (group_on_wire(to, own), 1),
             false if is_ipv4(to) == is_ipv4(own.address) => (to, 64),
             false => return None,
         };
@@ -200,14 +200,17 @@ fn is_ipv4(gid: Ipv6Addr) -> bool {
 
 /// An MGID cannot be reached from an IPv4 GID, so there it is folded into 239.192.0.0/14, which
 /// RFC 2365 keeps for an organisation's own use. IP sorts out the groups that collide.
-fn group_on_wire(group: Ipv6Addr, own: Ipv6Addr) -> Ipv6Addr {
-    if !is_ipv4(own) {
+fn group_on_wire(group: Ipv6Addr, own: Gid) -> Ipv6Addr {
+    if !is_ipv4(own.address) {
         return group;
     }
     const BITS: usize = 18;
     let pieces = (0..128).step_by(BITS).map(|shift| (group.to_bits() >> shift) as u32);
     let folded = pieces.fold(0, |folded, piece| folded ^ piece) & ((1 << BITS) - 1);
-    Ipv4Addr::from_bits(Ipv4Addr::new(239, 192, 0, 0).to_bits() | folded).to_ipv6_mapped()
+    let mapped = (Ipv4Addr::new(239, 192, 0, 0) | Ipv4Addr::from_bits(folded)).to_ipv6_mapped();
+    // Version 1 sends a GRH, where a group must start with 0xff. This is Linux's form for it.
+    let prefix = if own.kind == IBV_GID_TYPE_ROCE_V1 { 0xff0e << 112 } else { 0 };
+    mapped | Ipv6Addr::from_bits(prefix)
 }
 
 /// Attaching a queue pair tells no switch, and on Soft-RoCE delivers nothing, until a socket joins

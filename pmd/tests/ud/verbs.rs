@@ -278,10 +278,17 @@ fn a_full_table_refuses_and_frees_what_is_closed() {
 }
 
 #[test]
-fn groups_are_heard_from_either_family_of_gid() {
-    for addresses in [["198.18.0.1", "198.18.0.2"], ["fe80::1", "fe80::2"]] {
+fn groups_are_heard_from_either_family_and_version_of_gid() {
+    let families = [["198.18.0.1", "198.18.0.2"], ["fe80::1", "fe80::2"]];
+    let versions = [IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2];
+    for (addresses, version) in families.iter().flat_map(|it| versions.map(|version| (it, version)))
+    {
         let wire = Wire::new();
-        let [mut a, mut b] = addresses.map(|address| Node::on(wire.roce(gid(address)), ""));
+        let [mut a, mut b] = addresses.map(|address| {
+            let adapter = wire.roce(gid(address));
+            adapter.script(|script| script.gid_type = version);
+            Node::on(adapter, "")
+        });
         let group = a.host.broadcast().for_group("ff02::1:ff00:2".parse().unwrap());
         for joined in [false, true, false] {
             if joined {
@@ -405,6 +412,35 @@ fn a_sleeper_is_woken_by_a_frame_and_by_news() {
     assert!(is_readable(node.host.port.descriptor(), 0));
     node.host.port.service();
     assert!(is_readable(node.host.queues[0].descriptor(), 0));
+}
+
+#[test]
+fn an_event_that_comes_as_a_sleep_ends_does_not_spoil_the_next() {
+    let [mut node, _] = pair("");
+    let datagram = Datagram { frame: &frame(64, 0), ..Default::default() };
+    node.adapter.script(|script| script.delays_events = true);
+    assert!(node.host.queues[0].arm());
+    node.inject(datagram);
+    node.host.queues[0].disarm();
+    node.adapter.script(|script| script.delays_events = false);
+    assert_eq!(node.host.frames(), [frame(64, 0)]);
+
+    // It may cut one sleep short.
+    let sleeper = &mut node.host.queues[0];
+    assert!(sleeper.arm());
+    if is_readable(sleeper.descriptor(), 0) {
+        sleeper.disarm();
+        assert!(sleeper.arm() && !is_readable(sleeper.descriptor(), 0));
+    }
+    node.inject(datagram);
+    assert!(is_readable(node.host.queues[0].descriptor(), 0));
+}
+
+#[test]
+fn a_device_with_room_for_thousands_of_gids_opens() {
+    let adapter = Wire::new().roce(gid("fd00::1"));
+    adapter.script(|script| script.port.gid_tbl_len = 255 * 255);
+    assert!(Node::on(adapter, "").host.queues[0].status().up);
 }
 
 #[test]

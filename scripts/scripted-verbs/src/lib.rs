@@ -35,17 +35,17 @@ impl Wire {
 
     /// Adds an active RoCE adapter whose only GID is `gid`.
     pub fn roce(&self, gid: Ipv6Addr) -> Adapter {
-        self.add(IBV_LINK_LAYER_ETHERNET, gid, 0)
+        self.add(IBV_LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V2, gid, 0)
     }
 
     /// Adds an active InfiniBand adapter. This replaces libibumad too.
     pub fn infiniband(&self, gid: Ipv6Addr, lid: u16) -> Adapter {
         // SAFETY: the table's functions follow libibumad.
         unsafe { pollwire_rdma_core_sys::substitute_umad(management::table) };
-        self.add(IBV_LINK_LAYER_INFINIBAND, gid, lid)
+        self.add(IBV_LINK_LAYER_INFINIBAND, IBV_GID_TYPE_IB, gid, lid)
     }
 
-    fn add(&self, link_layer: u32, gid: Ipv6Addr, lid: u16) -> Adapter {
+    fn add(&self, link_layer: u32, gid_type: ibv_gid_type, gid: Ipv6Addr, lid: u16) -> Adapter {
         let port = ibv_port_attr {
             state: IBV_PORT_ACTIVE,
             max_mtu: IBV_MTU_4096,
@@ -59,11 +59,13 @@ impl Wire {
         let script = Script {
             port,
             gids: vec![gid],
+            gid_type,
             pkeys: vec![0xffff],
             max_sge: 16,
             max_inline: 256,
             failing: None,
             holds_sends: false,
+            delays_events: false,
             completion_flags: 0,
         };
         let mut world = world();

@@ -173,14 +173,17 @@ extern "C" fn query_gid(
 extern "C" fn query_gid_table(
     context: *mut ibv_context,
     table: *mut ibv_gid_entry,
-    _room: usize,
+    room: usize,
     _flags: u32,
-    _size: usize,
+    size: usize,
 ) -> isize {
     let mut count = 0;
     let error = attempt(context, "ibv_query_gid_table", |state| {
-        let is_roce = u32::from(state.script.port.link_layer) == IBV_LINK_LAYER_ETHERNET;
-        let gid_type = if is_roce { IBV_GID_TYPE_ROCE_V2 } else { IBV_GID_TYPE_IB };
+        // The kernel is told the table's size in 16 bits.
+        if room * size > u16::MAX.into() {
+            return libc::EINVAL;
+        }
+        let gid_type = state.script.gid_type;
         for (gid, gid_index) in
             state.script.gids.iter().zip(0..).filter(|(gid, _)| !gid.is_unspecified())
         {
@@ -275,6 +278,7 @@ extern "C" fn get_cq_event(
 ) -> c_int {
     attempt(at(channel).context, "ibv_get_cq_event", |state| {
         let event = state.channels.get_mut(&at(channel).fd).and_then(Events::pop);
+        state.deliver_event();
         event.map_or(-1, |object| {
             *at(queue) = ptr::with_exposed_provenance_mut(object);
             0

@@ -43,7 +43,11 @@ unsafe extern "C" fn poll_cq(queue: *mut ibv_cq, room: c_int, into: *mut ibv_wc)
 unsafe extern "C" fn req_notify_cq(queue: *mut ibv_cq, _solicited_only: c_int) -> c_int {
     // SAFETY: the caller passes a live queue.
     let (adapter, number) = unsafe { ((*(*queue).context).cmd_fd, (*queue).handle) };
-    world()[adapter as usize].completions.get_mut(&number).unwrap().armed = true;
+    let state = &mut world()[adapter as usize];
+    let queue = state.completions.get_mut(&number).unwrap();
+    // Like mlx4 and mlx5, it takes a request for a repeat until the last event has been read.
+    let is_read = queue.channel.is_some_and(|channel| state.channels[&channel].is_empty());
+    queue.armed |= is_read && state.late_event.is_none();
     0
 }
 
@@ -144,12 +148,17 @@ fn carry(world: &mut [State], from: usize, source_qpn: u32, pkey_index: u16, sen
     let is_roce = u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET;
     // SAFETY: any 16 bytes are a GID.
     let to = Ipv6Addr::from(unsafe { route.grh.dgid.raw });
+    // Only version 2 has an IPv4 header. In a GRH, what does not start with 0xff is no group.
+    let over_udp = sender.script.gid_type == IBV_GID_TYPE_ROCE_V2;
+    if send.qpn == MULTICAST_QPN && !over_udp && !to.is_multicast() {
+        return;
+    }
     let Some(&source) = sender.script.gids.get(usize::from(route.grh.sgid_index)) else { return };
     let start = ptr::with_exposed_provenance(send.entry.addr as usize);
     let datagram = Datagram {
         // SAFETY: the driver keeps a frame until its send completes.
         frame: unsafe { slice::from_raw_parts(start, send.entry.length as usize) },
-        grh: (route.is_global != 0).then(|| grh(source, to, is_roce)),
+        grh: (route.is_global != 0).then(|| grh(source, to, over_udp)),
         flags: 0,
         source_qpn,
         source_lid: port.lid,
@@ -177,14 +186,15 @@ fn carry(world: &mut [State], from: usize, source_qpn: u32, pkey_index: u16, sen
     }
 }
 
-fn grh(source: Ipv6Addr, destination: Ipv6Addr, is_roce: bool) -> [u8; 40] {
+fn grh(source: Ipv6Addr, destination: Ipv6Addr, over_udp: bool) -> [u8; 40] {
     let mut grh = [0; 40];
-    if let Some((source, destination)) = source.to_ipv4_mapped().zip(destination.to_ipv4_mapped()) {
+    let ipv4 = source.to_ipv4_mapped().zip(destination.to_ipv4_mapped());
+    if let Some((source, destination)) = ipv4.filter(|_| over_udp) {
         (grh[20], grh[29]) = (0x45, 17);
         grh[32..36].copy_from_slice(&source.octets());
         grh[36..].copy_from_slice(&destination.octets());
     } else {
-        (grh[0], grh[6]) = (0x60, if is_roce { 17 } else { 0x1b });
+        (grh[0], grh[6]) = (0x60, if over_udp { 17 } else { 0x1b });
         grh[8..24].copy_from_slice(&source.octets());
         grh[24..].copy_from_slice(&destination.octets());
     }

@@ -23,6 +23,8 @@ pub struct Script {
     pub port: ibv_port_attr,
     /// The GID table. An unspecified address is an empty place.
     pub gids: Vec<Ipv6Addr>,
+    /// The type of every GID.
+    pub gid_type: ibv_gid_type,
     /// The P_Key table.
     pub pkeys: Vec<u16>,
     /// The most scatter entries in a request.
@@ -33,6 +35,8 @@ pub struct Script {
     pub failing: Option<(&'static str, c_int)>,
     /// While set, sends stay in their queue, unread.
     pub holds_sends: bool,
+    /// While set, a completion's event comes only just after the driver has next looked for one.
+    pub delays_events: bool,
     /// Added to the flags of every receive completion.
     pub completion_flags: u32,
 }
@@ -133,6 +137,10 @@ impl<T> Events<T> {
         rustix::io::write(&self.descriptor, &1u64.to_ne_bytes()).unwrap();
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     pub(crate) fn pop(&mut self) -> Option<T> {
         let event = self.queue.pop_front()?;
         rustix::io::read(&self.descriptor, &mut [0; 8]).unwrap();
@@ -149,6 +157,8 @@ pub(crate) struct State {
     /// By descriptor.
     pub(crate) contexts: BTreeMap<c_int, Events<ibv_event_type>>,
     pub(crate) channels: BTreeMap<c_int, Events<usize>>,
+    /// The channel and the completion queue of an event that is on its way.
+    pub(crate) late_event: Option<(c_int, usize)>,
     /// By the number that each object is given.
     pub(crate) pairs: BTreeMap<u32, Pair>,
     pub(crate) completions: BTreeMap<u32, Completions>,
@@ -170,6 +180,7 @@ impl State {
             violations: Vec::new(),
             contexts: BTreeMap::new(),
             channels: BTreeMap::new(),
+            late_event: None,
             pairs: BTreeMap::new(),
             completions: BTreeMap::new(),
             regions: BTreeMap::new(),
@@ -211,7 +222,16 @@ impl State {
         let queue = self.completions.get_mut(&queue).unwrap();
         queue.entries.push_back(completion);
         if let Some(channel) = queue.channel.filter(|_| std::mem::take(&mut queue.armed)) {
-            self.channels.get_mut(&channel).unwrap().push(queue.object);
+            self.late_event = Some((channel, queue.object));
+            if !self.script.delays_events {
+                self.deliver_event();
+            }
+        }
+    }
+
+    pub(crate) fn deliver_event(&mut self) {
+        if let Some((channel, queue)) = self.late_event.take() {
+            self.channels.get_mut(&channel).unwrap().push(queue);
         }
     }
 

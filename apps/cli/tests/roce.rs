@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use pollwire_rig::{Child, Need, Test, output, program, wait_until, workspace};
+use rustix::process::Signal;
 use serde_json::Value;
 
 /// The responder's address, our own, and the UDP payload that makes a 4092-byte packet.
@@ -21,7 +22,7 @@ const IN_THE_GUEST: &[Test<'_>] = &[
 ];
 
 fn main() {
-    let needs = ["qemu-system-x86_64", "tcpdump", "tshark"].map(Need::Program);
+    let needs = [Need::Guest, Need::Program("tcpdump"), Need::Program("tshark")];
     match env::var_os("RXE_GUEST") {
         Some(_) => pollwire_rig::run(IN_THE_GUEST),
         None => pollwire_rig::run(&[("serve_and_bench_meet_on_soft_roce", &needs, run_the_guest)]),
@@ -106,7 +107,10 @@ fn a_stream_resumes_after_a_flap() {
     let before = sent();
     let mut sender = Child::spawn(&mut stream("gid=1", IPV6, 20_000_000));
     wait_until("the stream is under way", || sent() > before + 200_000);
+    // Held, so that it cannot finish while `ip` is starting.
+    sender.signal(Signal::STOP);
     ip("link set v1 down");
+    sender.signal(Signal::CONT);
     assert!(sent() < before + 20_000_000, "the stream ended before the flap");
     responder.wait_for("link");
     ip("link set v1 up");

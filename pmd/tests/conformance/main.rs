@@ -76,7 +76,7 @@ fn main() {
         tests.extend(live_port!(verbs, &[][..]));
         tests.extend(fabrics::GUEST_TESTS);
     } else {
-        let guest = &[Need::Program("qemu-system-x86_64")];
+        let guest = &[Need::Guest];
         tests.push(("verbs::conforms_in_the_guest", guest, verbs_conforms_in_the_guest));
     }
     tests.extend(live_port!(shm, &[][..]));

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -14,6 +15,8 @@ pub enum Need {
     Program(&'static str),
     /// A file, by a path that is absolute or relative to the workspace.
     File(&'static str),
+    /// All that `scripts/rxe-vm` takes to boot its guest.
+    Guest,
     /// At least this many cores.
     Cores(usize),
 }
@@ -24,6 +27,11 @@ impl Need {
             Self::Root => rustix::process::geteuid().is_root(),
             Self::Program(name) => program(name).is_file(),
             Self::File(path) => workspace().join(path).exists(),
+            Self::Guest => {
+                let check =
+                    Command::new(workspace().join("scripts/rxe-vm")).arg("--check").output();
+                check.is_ok_and(|check| check.status.success())
+            }
             Self::Cores(count) => rustix::thread::sched_getaffinity(None)
                 .is_ok_and(|set| set.count() as usize >= count),
         }

@@ -14,7 +14,7 @@ use crate::site::{Edge, Layout, Site};
 const HOSTS: &[Need] =
     &[Need::Root, Need::Program("ip"), Need::Program("ping"), Need::Program("traceroute")];
 const TWO_CORES: &[Need] = &[HOSTS[0], HOSTS[1], HOSTS[2], HOSTS[3], Need::Cores(2)];
-const GUEST: &[Need] = &[HOSTS[1], HOSTS[2], HOSTS[3], Need::Program("qemu-system-x86_64")];
+const GUEST: &[Need] = &[HOSTS[1], HOSTS[2], HOSTS[3], Need::Guest];
 
 const MEGABYTE: usize = 1_000_000;
 

@@ -16,7 +16,7 @@ use crate::raw_port::{HEADER_LEN, RawPort};
 pub(crate) const GUEST: &str = "converse-with-linux";
 pub(crate) const TESTS: &[Test<'_>] = &[(
     "kernel::rmpp_crosses_both_ways_with_segments_dropped",
-    &[Need::Program("qemu-system-x86_64"), Need::Program("busybox"), Need::Program("rdma")],
+    &[Need::Guest],
     rmpp_crosses_both_ways_with_segments_dropped,
 )];
 

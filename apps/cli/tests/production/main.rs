@@ -18,7 +18,7 @@ const DPKG: Need = Program("dpkg-shlibdeps");
 const SYSTEMD: &[Need] = &[Root, Program("ip"), DPKG, Program("systemd-analyze")];
 const SITE: &[Need] =
     &[Root, Program("ip"), DPKG, Program("ping"), Program("keepalived"), Program("bird")];
-const GUEST: &[Need] = &[Program("qemu-system-x86_64")];
+const GUEST: &[Need] = &[Need::Guest];
 
 const TESTS: &[Test<'_>] = &[
     ("dhcp::dnsmasq_leases_through_the_relay", DHCP, dhcp::dnsmasq_leases_through_the_relay),

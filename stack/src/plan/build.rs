@@ -174,7 +174,6 @@ impl<'a> Draft<'a> {
         let (to, first) = (route.to, self.hops.len());
         let at_route = |problem: Problem| problem.at(Item::Route(index));
         require(to == to.trunc(), || Problem::HostBits(to)).map_err(at_route)?;
-        require(!route.via.is_empty(), || Problem::NoNextHop(to)).map_err(at_route)?;
         within("next hops", route.via.len(), MAX_NEXT_HOPS, |hop| Item::NextHop(index, hop))?;
         for (position, &next) in route.via.iter().enumerate() {
             let at_hop = |problem: Problem| problem.at(Item::NextHop(index, position));

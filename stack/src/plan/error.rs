@@ -62,8 +62,6 @@ pub enum Problem {
     SameRoute(IpNet),
     #[error("{0} is already an interface's subnet or address; remove the route")]
     Connected(IpNet),
-    #[error("the route to {0} has no next hop; give one")]
-    NoNextHop(IpNet),
     #[error("{hop} cannot lead to {to}; use a next hop of the same IP version")]
     OtherVersion { hop: IpAddr, to: IpNet },
     #[error(

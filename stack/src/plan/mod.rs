@@ -101,6 +101,7 @@ impl Plan {
             Leaf::Local => Target::Local,
             Leaf::Broadcast(interface) => Target::Broadcast(interface),
             Leaf::Connected(interface) => Target::Connected(interface),
+            Leaf::Via { count: 0, .. } => return None,
             Leaf::Via { first, count } => Target::Via(&self.hops[first as usize..][..count.into()]),
         })
     }
@@ -113,7 +114,7 @@ impl Plan {
         }
     }
 
-    /// The prefix that [`route`](Self::route) matches.
+    /// The prefix that [`route`](Self::route) matches, even if that has no next hop.
     pub fn matching_prefix(&self, destination: IpAddr) -> Option<ipnet::IpNet> {
         let len = match destination {
             IpAddr::V4(address) => self.ipv4.lookup_with_prefix(address)?.0.1,

@@ -86,7 +86,8 @@ impl From<IpAddr> for NextHop {
 pub struct Route {
     /// The prefix.
     pub to: IpNet,
-    /// Equal-cost next hops. A flow keeps to one.
+    /// Equal-cost next hops. A flow keeps to one. With none, the prefix has no route, even where a
+    /// shorter one covers it.
     pub via: Vec<NextHop>,
 }
 

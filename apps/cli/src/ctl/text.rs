@@ -123,7 +123,9 @@ pub(super) fn neighbors(out: &mut impl Write, neighbors: &[Neighbor]) -> io::Res
 pub(super) fn routes(out: &mut impl Write, routes: &[Route]) -> io::Result<()> {
     let lines = routes.iter().flat_map(|route| {
         let line = |via: &Via| cells![route.to, or_dash(via.address), via.interface, route.origin];
-        route.via.iter().map(line)
+        let dead_end =
+            route.via.is_empty().then(|| cells![route.to, "unreachable", "-", route.origin]);
+        route.via.iter().map(line).chain(dead_end)
     });
     headed(out, "to via interface origin", lines)
 }

@@ -87,7 +87,12 @@ pub(crate) fn every_kind_of_route() {
          add 198.19.2.0/24 via 198.18.1.6 metric 2
          add 198.19.2.0/24 via 198.18.0.6 metric 3
          add 198.19.3.0/24 nhid 7
-         add blackhole 198.19.4.0/24
+         add blackhole 198.19.4.0/24 metric 1
+         add 198.19.4.0/24 via 198.18.0.5 metric 2
+         add 198.19.4.128/25 via 198.18.0.5
+         add prohibit 198.18.0.77
+         add unreachable fd19::/16
+         add local 198.19.4.9 dev k0
          add 198.19.5.0/24 dev k0
          add 198.19.6.0/24 via inet6 fe80::1 dev k0
          add 198.19.7.0/24 via 198.18.0.1
@@ -99,18 +104,34 @@ pub(crate) fn every_kind_of_route() {
     );
     rig.expect(&[
         "0.0.0.0/0 198.18.1.254%b",
+        "198.18.0.77/32",
         "198.19.1.0/24 198.18.0.5%a 198.18.1.5%b",
         "198.19.2.0/24 198.18.1.6%b",
         "198.19.3.0/24 198.18.0.7%a",
+        "198.19.4.0/24",
+        "198.19.4.128/25 198.18.0.5%a",
+        "fd19::/16",
         "fd19:1::/64 fe80::1%a fe80::1%b",
     ]);
+    // Neither the default route nor the subnet takes a dead end's packets.
+    for (address, is_routed) in [
+        ("198.19.4.1", false),
+        ("198.18.0.77", false),
+        ("198.19.4.129", true),
+        ("198.19.5.1", true),
+    ] {
+        let (handle, to) = (rig.gateway.handle(), address.parse().unwrap());
+        let found = handle.control().call(0, move |stack| stack.plan().route(to).is_some());
+        let explained = !handle.explain(to).unwrap().verdict.contains("marks it unreachable");
+        assert_eq!((found.unwrap(), explained), (is_routed, is_routed), "{address}");
+    }
     let skipped = || rig.gateway.handle().skipped_routes().unwrap();
     wait_until("the last route is read", || skipped().len() == 10);
     for (skipped, (to, reason)) in skipped().iter().zip([
         ("198.18.0.0/24", "the file has"),
         ("198.19.1.0/24", "198.18.2.5 is not a neighbor"),
         ("198.19.2.0/24", "198.18.2.5 is not a neighbor"),
-        ("198.19.4.0/24", "only unicast"),
+        ("198.19.4.9/32", "only unicast"),
         ("198.19.5.0/24", "no next hop"),
         ("198.19.6.0/24", "other IP version"),
         ("198.19.7.0/24", "198.18.0.1 is not a neighbor"),
@@ -121,6 +142,11 @@ pub(crate) fn every_kind_of_route() {
         assert!(skipped.to.to_string() == to && skipped.reason.contains(reason), "{skipped:?}");
     }
 
+    rig.routes(
+        "flush root 198.19.4.0/24
+         del prohibit 198.18.0.77
+         del unreachable fd19::/16",
+    );
     // The kernel drops these routes, and does not announce it.
     rig.kernel.sh("ip link set k1 down; ip nexthop del id 7");
     let left =

@@ -16,8 +16,11 @@ pub(super) fn route(entry: Value<'_>, interfaces: &[Interface]) -> Result<Route,
     let to = to.prefix()?;
     let interface = entry.optional("interface", |it| interfaces::named(it, interfaces))?;
     let hop = |value: Value<'_>| Ok(NextHop { address: value.address()?, interface });
-    let via = entry.required("via", "\"198.18.1.254\"")?.items().map(hop);
-    Ok(Route { to, via: via.collect::<Result<_, _>>()? })
+    let via = entry.required("via", "\"198.18.1.254\"")?;
+    if via.items().next().is_none() {
+        return Err(via.fault(format!("the route to {to} has no next hop"), "give one"));
+    }
+    Ok(Route { to, via: via.items().map(hop).collect::<Result<_, _>>()? })
 }
 
 pub(super) fn neighbor(entry: Value<'_>) -> Result<StaticNeighbor, Fault> {

@@ -23,6 +23,10 @@ const RTA_VIA: u16 = 18;
 const RTA_ENCAP: u16 = 22;
 const RTNH_F_DEAD: u8 = 1;
 
+/// The kinds of route that keep their packets from a shorter prefix, and lead nowhere themselves.
+const DEAD_ENDS: [u8; 4] =
+    [libc::RTN_BLACKHOLE, libc::RTN_UNREACHABLE, libc::RTN_PROHIBIT, libc::RTN_THROW];
+
 /// What can change a table. IPv4 routes go with their link, address or next hop, unannounced.
 const GROUPS: [u32; 5] = [
     libc::RTNLGRP_IPV4_ROUTE,
@@ -184,8 +188,9 @@ fn route(body: &[u8]) -> Option<KernelRoute> {
     let everywhere = &[0; 16][..if i32::from(family) == libc::AF_INET { 4 } else { 16 }];
     let to = IpNet::new(ip_address(find(libc::RTA_DST).unwrap_or(everywhere))?, prefix_len).ok()?;
     let via = match find(libc::RTA_MULTIPATH) {
-        _ if kind != libc::RTN_UNICAST => vec![Err(Skip::NotUnicast)],
         _ if source_len != 0 || tos != 0 => vec![Err(Skip::Selective)],
+        _ if DEAD_ENDS.contains(&kind) => Vec::new(),
+        _ if kind != libc::RTN_UNICAST => vec![Err(Skip::NotUnicast)],
         Some(hops) => records(hops, HOP_HEADER, short_len)
             .map(|it| hop(it, HOP_HEADER, it[2], number(&it[4..])))
             .collect(),

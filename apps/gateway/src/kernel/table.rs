@@ -24,7 +24,7 @@ pub(crate) enum Skip {
     NoNextHop,
     #[error("the kernel has marked its next hop dead")]
     Dead,
-    #[error("it rejects or is local, and only unicast routes are followed; deny with a [[rule]]")]
+    #[error("it is local, broadcast or multicast; export only unicast routes")]
     NotUnicast,
     #[error("it depends on the source or the type of service; route by destination")]
     Selective,
@@ -50,7 +50,7 @@ pub(super) struct KernelHop {
 pub(super) struct KernelRoute {
     pub(super) to: IpNet,
     pub(super) metric: u32,
-    /// Never empty.
+    /// Empty for a blackhole and its like.
     pub(super) via: Vec<Result<KernelHop, Skip>>,
 }
 
@@ -113,7 +113,7 @@ impl Table {
                         Err(reason) => skipped.push((to, reason)),
                     }
                 }
-                if !via.is_empty() {
+                if !via.is_empty() || route.via.is_empty() {
                     topology.routes.push(Route { to, via });
                     break;
                 }

@@ -63,11 +63,13 @@ impl Handle {
         let snapshot = self.snapshot();
         let (plan, on) = (&snapshot.plan, |interface| Hop { interface, address });
         let scoped = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-        let target = plan.route(address).filter(|_| !scoped && !address.is_multicast());
+        let prefix = plan.matching_prefix(address).filter(|_| !scoped && !address.is_multicast());
+        let target = prefix.and_then(|_| plan.route(address));
         let hops = match target {
             Some(Target::Connected(id)) => vec![on(id)],
             Some(Target::Via(hops)) => hops.to_vec(),
             Some(Target::Local | Target::Broadcast(_)) => Vec::new(),
+            None if prefix.is_some() => Vec::new(),
             None => {
                 let links = plan.topology().interfaces.iter();
                 links.filter(|link| link.is_on_link(address)).map(|link| on(link.id)).collect()
@@ -84,9 +86,11 @@ impl Handle {
             }
             None if address.is_multicast() => "it is a group, and groups are not forwarded".into(),
             None if scoped => "it is link-local, so its packets are not forwarded".into(),
+            None if prefix.is_some() => {
+                "the kernel's table marks it unreachable; see the routing daemon".into()
+            }
             _ => judge(&exits),
         };
-        let prefix = plan.matching_prefix(address).filter(|_| target.is_some());
         let rules = (1..).zip(&plan.topology().rules);
         Ok(Explanation {
             address,

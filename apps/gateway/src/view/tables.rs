@@ -47,7 +47,7 @@ pub struct Route {
     pub to: IpNet,
     /// Where the route comes from.
     pub origin: Origin,
-    /// Its equal-cost ways out.
+    /// Its equal-cost ways out. A blackhole has none.
     pub via: Vec<Via>,
 }
 

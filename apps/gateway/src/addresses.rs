@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use pollwire_stack::IpNet;
 use pollwire_stack::plan::Interface;
 
+use crate::sources::Sources;
 use crate::{Config, Error, Handle};
 
 impl Handle {
@@ -18,7 +19,7 @@ impl Handle {
         interface: Option<&str>,
     ) -> Result<(), Error> {
         let mut added = None;
-        self.change(|sources| {
+        self.change_addresses(|sources| {
             let home = match interface {
                 Some(name) => sources.config.interface(name)?,
                 None => home_of(&sources.config, address)?,
@@ -29,9 +30,9 @@ impl Handle {
                 Error::Refused(format!("{address} needs a prefix length; write it as {address}/N"))
             })?;
             let is_here = |(name, it): &(String, IpNet)| *name == home.name && it.addr() == address;
-            if !has(home, address) && !sources.added.iter().any(is_here) {
-                sources.added.push(added.insert((home.name.clone(), ours)).clone());
-            }
+            let is_new = !has(home, address) && !sources.added.iter().any(is_here);
+            added = is_new.then(|| (home.name.clone(), ours));
+            sources.added.extend(added.clone());
             Ok(())
         })?;
         added.inspect(|(name, ours)| tracing::info!("added {ours} to {name:?}"));
@@ -41,7 +42,7 @@ impl Handle {
     /// Gives up an address that was added. Giving up one that we lack is no error.
     pub fn remove_address(&self, address: IpAddr, interface: Option<&str>) -> Result<(), Error> {
         let mut removed = Vec::new();
-        self.change(|sources| {
+        self.change_addresses(|sources| {
             let meant = |name: &str| interface.is_none_or(|meant| meant == name);
             interface.map(|name| sources.config.interface(name)).transpose()?;
             let interfaces = &sources.config.topology.interfaces;
@@ -50,11 +51,23 @@ impl Handle {
                 return Err(Error::Refused(refusal));
             }
             let is_it = |(name, it): &mut (String, IpNet)| meant(name) && it.addr() == address;
-            removed.extend(sources.added.extract_if(.., is_it));
+            removed = sources.added.extract_if(.., is_it).collect();
             Ok(())
         })?;
         removed.iter().for_each(|(name, ours)| tracing::info!("removed {ours} from {name:?}"));
         Ok(())
+    }
+
+    /// A failover script repeats itself every second, and takes a late answer for a dead gateway.
+    /// So an edit that changes nothing does not wait behind a slow reload or a large table.
+    fn change_addresses(
+        &self,
+        mut edit: impl FnMut(&mut Sources) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut trial = self.sources();
+        let before = trial.added.clone();
+        edit(&mut trial)?;
+        if trial.added == before { Ok(()) } else { self.change(edit) }
     }
 }
 

@@ -94,11 +94,6 @@ impl Handle {
         let mut sources = before.sources.clone();
         edit(&mut sources)?;
         let reread = !Arc::ptr_eq(&sources.config, &before.sources.config);
-        let relearned = !Arc::ptr_eq(&sources.learned, &before.sources.learned);
-        // A failover script says the same thing every second.
-        if !reread && !relearned && sources.added == before.sources.added {
-            return Ok(());
-        }
         let plan = Arc::new(sources.compose()?);
         let ports =
             reread.then(|| Transition::begin(self.control(), &sources.config)).transpose()?;

@@ -1,9 +1,11 @@
 //! Reloads and added addresses.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::net::Ipv4Addr;
+use std::process::Command;
 
-use pollwire_rig::wait_until;
+use pollwire_rig::{Child, output, wait_until};
 use pollwire_stack::runtime::available_cores;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -76,6 +78,7 @@ pub(crate) fn bad_file() {
         let with = |tail: &str| format!("{}{}{tail}", gateway.base, route("198.19.0.0/16", RIGHT));
         for (text, code, cause) in [
             (with("metric = 5"), 2, "gateway.toml:17:1"),
+            (with("[[route]]\nto = '::/0'\nvia = []"), 2, "no next hop"),
             (String::new(), 2, "restart"),
             (format!("idle = 'spin'\n{}", with("")), 2, "`idle` cannot change"),
             (with(&(spare.clone() + &missing)), 1, "missing.pcap"),
@@ -88,12 +91,35 @@ pub(crate) fn bad_file() {
             assert_eq!(state(gateway), before);
         }
         gateway.process.signal(Signal::HUP);
-        wait_until("it is refused", || gateway.json("status")[0]["reloads"]["refused"] == 7);
+        wait_until("it is refused", || gateway.json("status")[0]["reloads"]["refused"] == 8);
         assert!(gateway.ctl("status").contains("The latest reload was refused"));
         gateway.process.wait_for("the reload was refused");
     });
     // The port that did open has been let go.
     Station::open(&format!("memif:@{}", unique("spare")));
+
+    // A port that cannot open again is a fault that a failover daemon must hear of.
+    lab.gateway.ctl("health replay");
+    fs::remove_file(lab.gateway.path("empty.pcap")).unwrap();
+    lab.gateway.refuses("ctl reload", 1, "missing.pcap");
+    lab.gateway.refuses("ctl health replay", 1, "\"replay\" is down");
+}
+
+/// The file is a pipe, so the reload lasts for as long as the test likes.
+pub(crate) fn slow_reload() {
+    let gateway = &Lab::start("", "").gateway;
+    gateway.ctl("address add 198.18.0.254");
+    let file = gateway.path("gateway.toml");
+    fs::remove_file(&file).unwrap();
+    output(Command::new("mkfifo").arg(&file));
+    let mut reload = Child::spawn(&mut gateway.command("ctl reload"));
+    let mut pipe = File::create(&file).unwrap();
+    for words in ["health", "address add 198.18.0.254", "address del 198.18.1.254"] {
+        gateway.ctl(words);
+    }
+    pipe.write_all(gateway.base.as_bytes()).unwrap();
+    drop(pipe);
+    assert!(reload.wait().success());
 }
 
 pub(crate) fn reopening() {

@@ -21,6 +21,7 @@ fn main() {
         ("changes::a_hundred_reloads_under_load_lose_nothing", &[], changes::hundred_reloads),
         ("changes::a_bad_file_changes_nothing", &[], changes::bad_file),
         ("changes::a_port_reopens_only_when_it_must", &[], changes::reopening),
+        ("changes::a_slow_reload_delays_no_failover_check", &[], changes::slow_reload),
         ("changes::added_addresses_are_announced_and_outlast_reloads", &[], changes::addresses),
         (
             "sockets::the_control_socket_is_private_and_replaces_only_a_stale_one",

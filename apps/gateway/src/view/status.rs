@@ -112,7 +112,12 @@ impl Handle {
         let meant: Vec<_> = config.topology.interfaces.iter().filter(meant).collect();
         let ports: Vec<_> = meant.iter().map(|interface| interface.id.port).collect();
         let down = self.control().call(0, move |stack| {
-            ports.iter().position(|&port| stack.port(port).is_some_and(|(link, _)| !link.up))
+            // A port can be in use and yet closed, if it did not open again after a refused reload.
+            let is_used =
+                |port| stack.plan().topology().interfaces.iter().any(|it| it.id.port == port);
+            let is_down =
+                |&port| stack.port(port).map_or_else(|| is_used(port), |(link, _)| !link.up);
+            ports.iter().position(is_down)
         })?;
         down.map_or(Ok(()), |index| Err(Error::LinkDown(meant[index].name.clone())))
     }

@@ -11,6 +11,9 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 /// The longest configuration file. It has room for about 250,000 routes.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
+/// The parser keeps 48 bytes for each token, however short. A full file of routes has fewer than this.
+const MAX_TOKENS: usize = 8_000_000;
+
 /// What is wrong with a file: the cause, the line, and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -39,7 +42,15 @@ impl Fault {
     pub(super) fn show(self, path: &Path, text: &str) -> ConfigError {
         let span =
             text.floor_char_boundary(self.span.start)..text.ceil_char_boundary(self.span.end);
-        let line = Snippet::source(text).path(path.to_string_lossy());
+        // The renderer indexes every line that it is given. It needs the one before, to show a
+        // fault at the very end of the file.
+        let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
+        let start = text[..start.saturating_sub(1)].rfind('\n').map_or(0, |at| at + 1);
+        let end = text[span.end..].find('\n').map_or(text.len(), |at| span.end + at + 1);
+        let number = 1 + text[..start].matches('\n').count();
+        let line =
+            Snippet::source(&text[start..end]).line_start(number).path(path.to_string_lossy());
+        let span = span.start - start..span.end - start;
         let report = (Level::ERROR.no_name().primary_title(self.cause))
             .element(line.annotation(AnnotationKind::Primary.span(span)))
             .element(Level::HELP.message(self.fix));
@@ -64,6 +75,12 @@ pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
         )));
     }
     match str::from_utf8(&bytes) {
+        Ok(text) if toml_parser::Source::new(text).lex().nth(MAX_TOKENS).is_some() => {
+            Err(ConfigError(format!(
+                "{name} has more than {MAX_TOKENS} words, marks and line ends; remove blank lines, \
+                 or leave routes to a routing daemon"
+            )))
+        }
         Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
         other => {
             let valid = &bytes[..other.map_or_else(|error| error.valid_up_to(), |_| 0)];

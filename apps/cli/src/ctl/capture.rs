@@ -1,8 +1,8 @@
 //! `pollwire ctl capture`.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::value_parser;
@@ -14,6 +14,7 @@ use crate::signals;
 
 /// How every pcapng file starts.
 const MAGIC: [u8; 4] = *b"\n\r\r\n";
+const PRIVATE: u32 = 0o600;
 
 /// Record frames as pcapng, until Ctrl-C. A slow reader misses copies, and traffic goes on
 #[derive(clap::Args)]
@@ -67,7 +68,8 @@ pub(super) fn run(socket: &Path, arguments: Arguments, json: bool) -> Result<(),
 /// Makes a file that only its owner can read. The only file that it replaces is a capture.
 fn create(path: &Path) -> Result<File, Failure> {
     let name = path.display();
-    if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+    let old = path.metadata().ok().filter(|file| file.is_file());
+    if old.as_ref().is_some_and(|file| file.len() > 0) {
         let mut start = [0; 4];
         if File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_err() || start != MAGIC
         {
@@ -76,8 +78,16 @@ fn create(path: &Path) -> Result<File, Failure> {
             )));
         }
     }
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-    file.map_err(|error| {
+    let open = || -> io::Result<_> {
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(path)?;
+        // One that was there has kept its mode. A pipe or a device is not ours to change.
+        if old.is_some() {
+            file.set_permissions(Permissions::from_mode(PRIVATE))?;
+        }
+        Ok(file)
+    };
+    open().map_err(|error| {
         Failure::failed(format!("cannot write {name}: {error}; name another file"))
     })
 }

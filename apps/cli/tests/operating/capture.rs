@@ -1,6 +1,7 @@
 //! `ctl capture`.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -25,7 +26,11 @@ fn tshark(file: &Path, fields: &str) -> Command {
 pub(crate) fn filtered() {
     let mut lab = Lab::start("", &interface(AWKWARD, &format!("memif:@{}", unique("wire")), 2));
     let words = "ctl capture -w out.pcapng --snap-len 100 host 198.18.1.2 and udp port 2049";
+    let file = lab.gateway.path("out.pcapng");
+    fs::write(&file, "").unwrap();
+    fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
     let mut capture = Child::spawn_until(&mut lab.gateway.command(words), "capturing");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     lab.send(&udp(LEFT, RIGHT, 2049, &[0; 1000]));
     lab.under_load(100, |_| ());
     capture.signal(Signal::INT);

@@ -80,6 +80,8 @@ pub(crate) fn keepalived_moves_traffic() {
     let only =
         |index: usize| site.holds_the_addresses(index) && !site.holds_the_addresses(1 - index);
     wait_until("gw1 leads", || only(0) && ROUTER.iter().all(|it| site.reaches(it)));
+    let stands_by = || daemons[1].0.log().rsplit("Entering ").next().unwrap().starts_with("BACKUP");
+    wait_until("gw2 stands by", stands_by);
     let flows =
         [keep_pinging(&site, ROUTER[0]), keep_pinging(&site, ROUTER[1]), keep_transferring(&site)];
     let survive = |event: &str, cause: &mut dyn FnMut()| {
@@ -111,9 +113,7 @@ pub(crate) fn keepalived_moves_traffic() {
     let _second = site.start_gateway(1);
     let vrrp = fs::read_to_string(site.gateways[0].run.path().join("vrrp.pid")).unwrap();
     let vrrp = Pid::from_raw(vrrp.trim().parse().unwrap()).unwrap();
-    wait_until("gw2 stands by", || {
-        daemons[1].0.log().rsplit("Entering ").next().unwrap().starts_with("BACKUP")
-    });
+    wait_until("gw2 stands by again", stands_by);
     survive("all of gw1 dead", &mut || {
         // A machine that dies does not resign.
         kill_process(vrrp, Signal::STOP).unwrap();

@@ -16,6 +16,7 @@ const NAMESPACES: &[Need] = &[Root, Program("ip")];
 const DHCP: &[Need] = &[Root, Program("ip"), Program("dnsmasq"), Program("busybox")];
 const DPKG: Need = Program("dpkg-shlibdeps");
 const SYSTEMD: &[Need] = &[Root, Program("ip"), DPKG, Program("systemd-analyze")];
+const PRIVILEGES: &[Need] = &[Root, Program("ip"), DPKG, Program("ping"), Program("setpriv")];
 const SITE: &[Need] =
     &[Root, Program("ip"), DPKG, Program("ping"), Program("keepalived"), Program("bird")];
 const GUEST: &[Need] = &[Need::Guest];
@@ -29,7 +30,7 @@ const TESTS: &[Test<'_>] = &[
     ("failover::bird_supplies_routes", SITE, failover::bird_supplies_routes),
     ("package::has_its_parts", &[DPKG, Program("man")], package::has_its_parts),
     ("package::the_unit_is_sound_and_tight", SYSTEMD, package::the_unit_is_sound_and_tight),
-    ("package::the_units_privileges_suffice", SYSTEMD, package::the_units_privileges_suffice),
+    ("package::the_units_privileges_suffice", PRIVILEGES, package::the_units_privileges_suffice),
     ("package::doctor_sees_soft_roce", GUEST, package::doctor_sees_soft_roce),
 ];
 

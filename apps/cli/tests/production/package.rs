@@ -6,7 +6,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 use std::time::Duration;
 
-use pollwire_rig::{Child, output, workspace};
+use pollwire_rig::{Child, output, program, workspace};
 use serde_json::Value;
 
 use crate::POLLWIRE;
@@ -30,12 +30,17 @@ pub(crate) fn has_its_parts() {
 
 pub(crate) fn the_unit_is_sound_and_tight() {
     let (machine, unit) = (Machine::create(), format!("/{UNIT}"));
-    let verified = machine.installed("systemd-analyze").args(["verify", &unit]).output().unwrap();
+    let analyze = || {
+        let mut command = machine.installed(program("systemd-analyze"));
+        // A machine without systemd has the standard targets only here. The colon keeps the usual places.
+        command.env("SYSTEMD_UNIT_PATH", workspace().join("target/rigs/root/lib/systemd/system:"));
+        command
+    };
+    let verified = analyze().args(["verify", &unit]).output().unwrap();
     let complaints = String::from_utf8_lossy(&verified.stderr);
-    assert!(verified.status.success() && !complaints.contains("pollwire"), "{complaints}");
+    assert!(verified.status.success() && !complaints.contains("pollwire.service"), "{complaints}");
     // Of 100, where a service with no sandbox has 96.
-    let mut security = machine.installed("systemd-analyze");
-    output(security.args(["security", "--offline=true", "--threshold=30", &unit]));
+    output(analyze().args(["security", "--offline=true", "--threshold=30", &unit]));
 }
 
 /// An ordinary user with the unit's capabilities can run `xdp`, and cannot with any one less.

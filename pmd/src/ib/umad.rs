@@ -72,8 +72,10 @@ impl LocalPort {
         let absent = || {
             let port = number.map(|number| format!(" {number}")).unwrap_or_default();
             let place = device.map(|device| format!(" on {device:?}")).unwrap_or_default();
+            // With no port active, the library may pick a RoCE one over one that awaits its manager.
+            let active = if device.is_none() { "active " } else { "" };
             let fix = "see `ibstat` for those there are; a RoCE port has no subnet administrator";
-            OpenError::new(format!("there is no InfiniBand port{port}{place}"), fix)
+            OpenError::new(format!("there is no {active}InfiniBand port{port}{place}"), fix)
         };
         let name = device.map(|device| c_name(device).ok_or_else(absent)).transpose()?;
         let name = name.as_deref().map_or(ptr::null(), CStr::as_ptr);

@@ -9,6 +9,7 @@ use pollwire_rdma_core_sys::verbs::*;
 use super::Spec;
 use super::adapter::Adapter;
 use super::fabric::{Change, Fabric, Link};
+use crate::ib::sa::SaError;
 use crate::ib::{self, Phase, PortState, Route, Subnet, Umad, clock};
 use crate::ud::{self, FRAME_HEADER, FULL_MEMBER};
 use crate::{Instant, OpenError};
@@ -28,6 +29,8 @@ pub(super) struct InfiniBand {
     pkeys: Option<Vec<u16>>,
     sm_lid: u16,
     look_at: Instant,
+    /// The group whose failed join was last logged.
+    missed_group: Option<(Ipv6Addr, SaError)>,
 }
 
 impl InfiniBand {
@@ -57,6 +60,7 @@ impl InfiniBand {
             pkeys: None,
             sm_lid: 0,
             look_at: Instant::ZERO,
+            missed_group: None,
         })
     }
 
@@ -78,6 +82,14 @@ impl InfiniBand {
             needs_grh: u32::from(port.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
             pkeys,
         })
+    }
+
+    /// The link stays up without such a group, so nothing else would show why IPv6, say, is deaf.
+    fn log_missed_group(&mut self) {
+        let earlier = std::mem::replace(&mut self.missed_group, self.subnet.missed_group());
+        if let Some((mgid, error)) = self.missed_group.filter(|_| self.missed_group != earlier) {
+            tracing::warn!("not in the group {mgid}, as {error}; see the subnet manager's log");
+        }
     }
 
     fn link(&self, ib::Link { gid, pkey_index, qkey, ip_mtu, .. }: ib::Link) -> Link {
@@ -151,6 +163,7 @@ impl Fabric for InfiniBand {
                 Ok(port) => self.subnet.observe(port, now),
                 Err(error) => tracing::debug!("cannot read the port's state: {error}"),
             }
+            self.log_missed_group();
         }
         self.umad.receive_into(self.subnet.agent(), now);
         self.subnet.poll(now);
@@ -172,10 +185,13 @@ impl Fabric for InfiniBand {
 
     fn describe(&self) -> String {
         let Self { pkey, sm_lid, .. } = self;
+        let missed = self.subnet.missed_group();
+        let missed = missed.map(|(mgid, error)| format!(", not in the group {mgid}, as {error}"));
         self.subnet.link().map_or(String::new(), |ib::Link { lid, qkey, .. }| {
             format!(
                 "InfiniBand, LID {lid:#06x}, P_Key {pkey:#06x}, Q_Key {qkey:#x}, subnet manager at \
-                 LID {sm_lid:#06x}"
+                 LID {sm_lid:#06x}{}",
+                missed.unwrap_or_default()
             )
         })
     }

@@ -97,6 +97,20 @@ fn the_link_stays_up_while_the_manager_is_silent_and_refreshes_announce_nothing(
 }
 
 #[test]
+fn a_manager_is_found_within_five_seconds_however_long_it_took_to_start() {
+    for sweep in (0..60_000).step_by(700) {
+        let mut host = Host::joined();
+        host.sa.restart(BROADCAST);
+        host.sa.silent = true;
+        host.reregister();
+        host.run(sweep);
+        host.sa.silent = false;
+        host.run(4500);
+        host.assert_joined();
+    }
+}
+
+#[test]
 fn a_limited_membership_counts_a_full_one_is_preferred_and_the_key_is_followed() {
     let mut host = Host::joined();
     for (pkeys, index) in [

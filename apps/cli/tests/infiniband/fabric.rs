@@ -13,6 +13,9 @@ pub(crate) const NEEDS: &[Need] =
     &[Need::Program("ibsim"), Need::Program("opensm"), Need::Program("saquery")];
 
 pub(crate) const DEFAULT_PARTITION: &str = "Default=0x7fff, ipoib : ALL=full;";
+/// IPv6's all-nodes group has another Q_Key than the broadcast group.
+pub(crate) const WITH_AN_ODD_GROUP: &str =
+    "Default=0x7fff, ipoib :\nmgid=ff12:601b::1,Q_Key=0x77\nALL=full;";
 
 /// The port GUID that ibsim gives adapter `H<host>`.
 pub(crate) fn guid(host: u16) -> u64 {

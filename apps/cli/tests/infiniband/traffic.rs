@@ -10,7 +10,7 @@ use pollwire_scripted_verbs::verbs::*;
 use pollwire_scripted_verbs::{Datagram, Wire};
 use rustix::process::Signal;
 
-use crate::fabric::{DEFAULT_PARTITION, Fabric, NEEDS, gid, guid};
+use crate::fabric::{DEFAULT_PARTITION, Fabric, NEEDS, WITH_AN_ODD_GROUP, gid, guid};
 use crate::station::{Card, Station, addresses};
 
 macro_rules! tests {
@@ -25,6 +25,7 @@ pub(crate) const TESTS: &[Test<'_>] = tests![
     flows_by_lid_with_no_grh_on_each_partition_and_mtu: NEEDS,
     has_a_grh_where_the_port_needs_one: NEEDS,
     starts_before_the_manager_the_partition_and_the_group: NEEDS,
+    says_which_group_it_cannot_join: NEEDS,
     resumes_after_opensm_restarts: NEEDS,
     resumes_after_either_lid_changes: NEEDS,
     resumes_on_a_second_core_after_a_peers_lid_changes: TWO_CORES,
@@ -123,6 +124,16 @@ fn starts_before_the_manager_the_partition_and_the_group() {
     talk(&stations);
 }
 
+fn says_which_group_it_cannot_join() {
+    let mut fabric = Fabric::start(2048, WITH_AN_ODD_GROUP);
+    let station = Station::new(&fabric, &Wire::new(), 1, "");
+    station.await_words("not in the group ff12:601b:ffff::1, as the subnet administrator refused");
+    fabric.launch_manager(DEFAULT_PARTITION, &[]);
+    fabric.await_subnet();
+    wait_until("it has joined", || is_member(&fabric, 1, "ff12:601b:ffff::1"));
+    wait_until("it says no more of it", || !station.describe().contains("not in the group"));
+}
+
 fn resumes_after_opensm_restarts() {
     let mut fabric = Fabric::start(4096, DEFAULT_PARTITION);
     let stations = pair(&fabric, "");
@@ -131,11 +142,12 @@ fn resumes_after_opensm_restarts() {
     // The second time, the group comes back with another LID, Q_Key and MTU.
     let changed = "First=1, ipoib : ALL=full;\nDefault=0x7fff, ipoib, mtu=5, Q_Key=9 : ALL=full;";
     for (partitions, mtu) in [(DEFAULT_PARTITION, 2044), (changed, 4092)] {
-        resumes("OpenSM was started again", &stations, || {
-            let before = stations.each_ref().map(Station::status);
-            fabric.launch_manager(partitions, &[]);
-            // As on a real fabric, this comes before the SA is ready to answer.
-            stations.iter().for_each(|it| it.card.adapter.raise(IBV_EVENT_CLIENT_REREGISTER));
+        let before = stations.each_ref().map(Station::status);
+        fabric.launch_manager(partitions, &[]);
+        // As on a real fabric, this comes before the SA is ready to answer.
+        stations.iter().for_each(|it| it.card.adapter.raise(IBV_EVENT_CLIENT_REREGISTER));
+        fabric.await_subnet();
+        resumes("OpenSM was up again", &stations, || {
             stations.iter().zip(before).for_each(|(station, was)| station.await_link_after(was));
         });
         assert_eq!(stations[0].status().mtu, mtu);
@@ -146,25 +158,26 @@ fn resumes_after_opensm_restarts() {
     assert!(stations[0].describe().contains("Q_Key 0x9"));
 }
 
-/// Gives a station a new LID. Its peer gets no event, and has only the announcement to go by.
-fn renumber(fabric: &mut Fabric, station: &Station, lid: u16) {
+/// Gives one station a new LID. Its peer gets no event, and has only the announcement to go by.
+fn renumber(fabric: &mut Fabric, stations: &[Station; 2], moved: usize, lid: u16) {
+    let station = &stations[moved];
     fabric.reserve_lid(station.card.host, lid);
     fabric.launch_manager(DEFAULT_PARTITION, &[]);
     fabric.await_subnet();
-    station.card.mirror(fabric);
+    resumes("a LID changed", stations, || station.card.mirror(fabric));
     assert_eq!(station.card.adapter.script(|script| script.port.lid), lid);
 }
 
 fn resumes_after_either_lid_changes() {
     let mut fabric = Fabric::start(2048, DEFAULT_PARTITION);
     let stations = pair(&fabric, "");
-    for (moved, peer, lid) in [(0, 1, 0x100), (1, 0, 0x200)] {
-        let (moved, peer) = (&stations[moved], &stations[peer]);
+    for (side, lid) in [(0, 0x100), (1, 0x200)] {
+        let (moved, peer) = (&stations[side], &stations[1 - side]);
         // Lets earlier checks pass, so that the next query is the only one.
         thread::sleep(Duration::from_millis(1200));
         let queries = || peer.card.adapter.counts().path_queries;
         let (earlier, epoch) = (queries(), peer.status().epoch);
-        resumes("a LID changed", &stations, || renumber(&mut fabric, moved, lid));
+        renumber(&mut fabric, &stations, side, lid);
         assert!(peer.describe_path(moved.status().address).contains(&format!("LID {lid:#06x}")));
         assert_eq!(peer.status().epoch, epoch);
         // A busy machine may make the one query need a second attempt.
@@ -178,16 +191,16 @@ fn resumes_on_a_second_core_after_a_peers_lid_changes() {
     let stations =
         [Station::new(&fabric, &wire, 1, ""), Station::on(Card::new(&fabric, &wire, 2), 2, "", 2)];
     talk(&stations);
-    resumes("a LID changed", &stations, || renumber(&mut fabric, &stations[0], 0x100));
+    renumber(&mut fabric, &stations, 0, 0x100);
 }
 
 fn resumes_after_the_subnet_prefix_changes() {
     let mut fabric = Fabric::start(2048, DEFAULT_PARTITION);
     let stations = pair(&fabric, "");
+    let before = stations.each_ref().map(Station::status);
+    fabric.launch_manager(DEFAULT_PARTITION, &["--subnet_prefix", "0xfec0000000000001"]);
+    fabric.await_subnet();
     resumes("the GIDs changed", &stations, || {
-        let before = stations.each_ref().map(Station::status);
-        fabric.launch_manager(DEFAULT_PARTITION, &["--subnet_prefix", "0xfec0000000000001"]);
-        fabric.await_subnet();
         stations.iter().for_each(|station| station.card.mirror(&fabric));
         stations.iter().zip(before).for_each(|(station, was)| station.await_link_after(was));
     });

@@ -23,6 +23,7 @@ use crate::{Duration, Instant, IpoibAddress, LinkKind};
 const REJOIN_SPREAD: Duration = Duration::from_millis(200);
 /// The most peers and groups known at once. A subnet has 49,151 unicast LIDs.
 const MAX_TARGETS: usize = 1 << 16;
+const FIRST_MGID: Ipv6Addr = Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0);
 
 /// What the owner of the queue pairs is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +103,14 @@ impl Subnet {
     /// The way to a GID, as last learned.
     pub fn route(&self, gid: Ipv6Addr) -> Option<Route> {
         self.targets.get(&gid)?.route
+    }
+
+    /// A group that we are to listen to but could not join, though the link is up, and why not.
+    pub fn missed_group(&self) -> Option<(Ipv6Addr, SaError)> {
+        self.link.ok()?;
+        let groups = self.targets.range(FIRST_MGID..);
+        let mut missed = groups.filter(|(_, group)| group.member && group.route.is_none());
+        missed.find_map(|(&mgid, group)| Some((mgid, group.error?)))
     }
 
     /// The agent, which the caller connects to the wire.
@@ -301,7 +310,7 @@ impl Subnet {
         self.link = Ok(link);
         self.changes.push_back(Change::Up(link));
         for (&gid, target) in self.targets.iter_mut().filter(|(gid, _)| **gid != self.broadcast) {
-            target.recheck_at = now;
+            (target.recheck_at, target.error) = (now, None);
             self.agenda.set(gid, target.urgency(), now);
         }
     }

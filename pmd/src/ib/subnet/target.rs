@@ -12,6 +12,8 @@ use crate::{Duration, Instant};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const MAX_BACK_OFF: Duration = Duration::from_secs(4);
+/// Silence has already cost a wait of 2 s, and a manager that is back must be found within 5.
+const MAX_BACK_OFF_UNANSWERED: Duration = Duration::from_secs(2);
 /// The kernel leaves a group for the whole port when its own interface is done with it.
 const REJOIN_EVERY: Duration = Duration::from_secs(30);
 /// A group that we only send to may end, and come back under another LID.
@@ -36,6 +38,8 @@ pub(super) struct Target {
     pub(super) awaited: bool,
     pub(super) in_flight: bool,
     pub(super) failures: u8,
+    /// Why the last query failed, if it did.
+    pub(super) error: Option<SaError>,
     /// The earliest that a question about it can lead to another query.
     pub(super) recheck_at: Instant,
 }
@@ -51,6 +55,7 @@ impl Target {
             awaited: false,
             in_flight: false,
             failures: 0,
+            error: None,
             recheck_at: Instant::ZERO,
         }
     }
@@ -84,8 +89,10 @@ impl Target {
         random: &mut fastrand::Rng,
         changes: &mut VecDeque<Change>,
     ) -> Instant {
+        let back_off = FIRST_BACK_OFF * (1 << self.failures.min(16));
         let pause = match outcome {
-            Err(_) => MAX_BACK_OFF.min(FIRST_BACK_OFF * (1 << self.failures.min(16))),
+            Err(SaError::Transfer(_)) => back_off.min(MAX_BACK_OFF_UNANSWERED),
+            Err(_) => back_off.min(MAX_BACK_OFF),
             Ok(_) if self.member => REJOIN_EVERY,
             Ok(_) => REVISIT_EVERY,
         };
@@ -95,7 +102,7 @@ impl Target {
             Ok(_) => (0, now + RECHECK_SPACING),
             Err(_) => (self.failures.saturating_add(1), next),
         };
-        self.in_flight = false;
+        (self.in_flight, self.error) = (false, outcome.err());
 
         let route = match outcome {
             // Switches go on forwarding without their manager.

@@ -15,6 +15,7 @@ use self::rows::{Row, print};
 use crate::failure::Failure;
 
 const DEFAULT_PKEY: u16 = 0xffff;
+const FULL_MEMBER: u16 = 0x8000;
 
 /// Ask an InfiniBand subnet's administrator about its nodes, groups and paths
 #[derive(clap::Args)]
@@ -86,7 +87,8 @@ impl Membership {
 fn parse_device(text: &str) -> Result<(String, Option<u8>), &'static str> {
     let text = text.trim().trim_start_matches("verbs:");
     let Some((device, port)) = text.split_once('/') else { return Ok((text.into(), None)) };
-    let port = port.parse().ok().filter(|&port| port > 0).ok_or("ports are numbered from 1")?;
+    let port = port.parse().ok().filter(|&port| port > 0);
+    let port = port.ok_or("write only a name and a port, numbered from 1, such as mlx5_0/1")?;
     Ok((device.into(), Some(port)))
 }
 
@@ -196,7 +198,18 @@ impl Asker {
     fn join(&mut self, wish: &Membership, pkey: u16, create: bool) -> Result<Group, Failure> {
         self.port.pkey_index(pkey).map_err(Failure::failed)?;
         let (mgid, broadcast) = (wish.mgid, IpoibAddress::broadcast(pkey).gid());
+        // partitions.conf writes keys without their top bit, and such a group would be of no use.
+        if wish.pkey() & FULL_MEMBER == 0 {
+            return Err(Failure::failed(format!(
+                "an IPoIB group names its partition with the top bit set; write {:x} for the {:x} \
+                 in {mgid}",
+                wish.pkey() | FULL_MEMBER,
+                wish.pkey()
+            )));
+        }
         let no_broadcast = || Failure::failed(Obstacle::NoGroup(broadcast));
+        // A request to create is refused by a group that exists on other terms.
+        let create = create && self.find_group(mgid)?.is_none();
         let query = if create {
             let model = self.find_group(broadcast)?.ok_or_else(no_broadcast)?;
             model.join_or_create(mgid, self.port.gid)

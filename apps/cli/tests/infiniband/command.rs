@@ -6,11 +6,12 @@ use std::process::Command;
 use pollwire_rig::{Test, output};
 use serde_json::{Value, json};
 
-use crate::fabric::{DEFAULT_PARTITION, Fabric, NEEDS, gid, guid};
+use crate::fabric::{DEFAULT_PARTITION, Fabric, NEEDS, WITH_AN_ODD_GROUP, gid, guid};
 
 pub(crate) const TESTS: &[Test<'_>] = &[
     ("command::joins_and_paths_agree_with_saquery", NEEDS, joins_and_paths_agree_with_saquery),
     ("command::groups_are_created_and_left", NEEDS, groups_are_created_and_left),
+    ("command::create_joins_a_group_that_exists", NEEDS, create_joins_a_group_that_exists),
     ("command::a_cut_table_is_reported", NEEDS, a_cut_table_is_reported),
     ("command::what_is_missing_is_named", NEEDS, what_is_missing_is_named),
     ("command::bad_arguments_are_explained", &[], bad_arguments_are_explained),
@@ -146,6 +147,11 @@ fn groups_are_created_and_left() {
     assert_refused(sa(&fabric, 1, &format!("leave {mgid}")), 1, "nothing to leave");
 }
 
+fn create_joins_a_group_that_exists() {
+    let fabric = Fabric::start(2048, WITH_AN_ODD_GROUP);
+    assert_eq!(record(&fabric, 1, "join ff12:601b:ffff::1 --create")["qkey"], 0x77);
+}
+
 /// ibsim passes on only the first MAD of a table.
 fn a_cut_table_is_reported() {
     let fabric = Fabric::start(2048, DEFAULT_PARTITION);
@@ -181,6 +187,7 @@ fn what_is_missing_is_named() {
         (1, "join ff12:401b:8002::ffff:ffff", "group ff12:401b:8002::ffff:ffff does not exist"),
         (1, "join ff12:401b:8002::1 --create", "group ff12:401b:8002::ffff:ffff does not exist"),
         (1, "join ff12:401b:ffff::1", "does not exist; join it with --create"),
+        (1, "join ff12:401b:7fff::ffff:ffff --create", "write ffff for the 7fff"),
         (1, "join ff12:401b:ffff::1 --send-only", "does not exist"),
         (1, "join ff12:401b:8003::ffff:ffff", "MTU and rate are at least the group's"),
         (1, "groups --device mlx5_9", "no InfiniBand port on \"mlx5_9\""),

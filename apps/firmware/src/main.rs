@@ -95,7 +95,7 @@ fn echo(stack: &mut Stack, stream: TcpStream) -> Result<(), SocketError> {
 fn main() -> ! {
     // SAFETY: nothing has allocated yet, and this runs once.
     unsafe {
-        embedded_alloc::init!(HEAP, 16 * 1024);
+        embedded_alloc::init!(HEAP, 20 * 1024);
     }
     let (mut clock, mut stack) = (Clock::start(), make_stack());
     let listener = TcpListener::bind(&mut stack, 7).expect("the port is free");

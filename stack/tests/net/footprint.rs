@@ -34,6 +34,7 @@ fn the_stated_footprint_is_enough_and_not_much_more() {
         |limits, count| limits.sockets.datagram_buffer = 256 * count,
     ];
     let status = wire(LinkKind::Ethernet, 1500).borrow().status(0);
+    let mut wrong = Vec::new();
     for (row, grow) in growths.into_iter().enumerate() {
         // Around the sizes at which hash tables double.
         for count in [1, 30, 890, 897, 1025] {
@@ -49,10 +50,10 @@ fn the_stated_footprint_is_enough_and_not_much_more() {
                 (0..limits.ports).for_each(|port| stack.attach_relay(PortId(port as u8), status));
             });
             let taken = taken.bytes_max as usize;
-            assert!(
-                (taken..2 * taken).contains(&need.heap),
-                "row {row} at {count}: {taken} of {need:?}"
-            );
+            if !(taken..2 * taken).contains(&need.heap) {
+                wrong.push(format!("row {row} at {count} takes {taken}, not {}", need.heap));
+            }
         }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }

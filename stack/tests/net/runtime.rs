@@ -78,10 +78,13 @@ fn every_core_is_pinned_and_serves_its_share_of_peers() {
     let (server, _) = echo(config);
     let masks = server.control().call_each(|_| available_cores()).unwrap();
     assert_eq!(masks.concat(), cores);
-    assert!(answers("pinned", "198.18.0.2/24", "198.18.0.1:7"));
-    assert!(answers("pinned", "198.18.0.3/24", "198.18.0.1:7"));
-    let sent = server.control().call_each(|stack| stack.port(PortId(0)).unwrap().1.tx_packets);
-    assert!(sent.unwrap().iter().all(|&packets| packets > 0));
+    // A peer that asks before the second core's queue pair is up is given the first's.
+    let all_have_served = (2..40).any(|peer| {
+        assert!(answers("pinned", &format!("198.18.0.{peer}/24"), "198.18.0.1:7"));
+        let sent = server.control().call_each(|stack| stack.port(PortId(0)).unwrap().1.tx_packets);
+        sent.unwrap().iter().all(|&packets| packets > 0)
+    });
+    assert!(all_have_served);
 }
 
 #[test]

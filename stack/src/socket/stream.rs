@@ -98,6 +98,8 @@ impl TcpStream {
     /// Gives up the handle. What is queued is still delivered, for as long as the stack is polled.
     ///
     /// If bytes are unread, or more come, the peer is reset so that it knows that they were lost.
+    /// So is a peer that takes nothing for the stream's [timeout](Self::set_timeout). To wait for
+    /// a slow reader, close only once nothing is [unacknowledged](Self::unacknowledged).
     pub fn close(self, stack: &mut Stack) -> Result<(), SocketError> {
         stack.transport.tcp.close(&mut stack.net, &mut stack.transport.arena, self.0, true)
     }
@@ -114,7 +116,7 @@ impl TcpStream {
         stack: &mut Stack,
         idle: Option<Duration>,
     ) -> Result<(), SocketError> {
-        stack.transport.tcp.set_keep_alive(&mut stack.transport.arena, self.0, idle)
+        stack.transport.tcp.set_keep_alive(&stack.net, &mut stack.transport.arena, self.0, idle)
     }
 
     /// Sets how long the peer may leave a SYN, data or a probe unanswered: 30 seconds by default.

@@ -9,8 +9,8 @@ use crate::transport::{Arrival, Departure, Endpoint, SocketError};
 impl UdpSocket {
     /// Binds `local`.
     ///
-    /// To span cores, bind the same port on each. A unicast datagram then goes to one of them, and
-    /// a broadcast to all.
+    /// To span cores, bind the same address and port on each. A unicast datagram then goes to one
+    /// of them, and a broadcast to all.
     #[cfg(feature = "udp")]
     pub fn bind(stack: &mut Stack, local: impl Into<Endpoint>) -> Result<Self, SocketError> {
         stack.transport.udp.bind(&stack.net, &mut stack.transport.arena, local.into()).map(Self)

@@ -5,7 +5,7 @@ use smoltcp::wire::IpProtocol;
 use smoltcp::wire::TcpControl::{None as Plain, Rst, Syn};
 
 use crate::peer::Peer;
-use crate::world::{PORT, v4};
+use crate::world::{PORT, v4, v6};
 
 const CORES: usize = 4;
 
@@ -44,6 +44,48 @@ fn a_listener_on_one_core_serves_them_all() {
         let stream = listener.accept(&mut peer.stacks[2]).unwrap();
         reach(&mut peer, 2, stream);
     }
+}
+
+#[test]
+fn segments_find_the_one_listening_core_in_one_step() {
+    for owner in 1..CORES {
+        let mut peer = Peer::with(&SocketLimits::default(), CORES);
+        let listener = TcpListener::bind(&mut peer.stacks[owner], PORT).unwrap();
+        peer.shake_hands(|_| {});
+        listener.accept(&mut peer.stacks[owner]).unwrap();
+        assert_eq!(peer.stacks.iter().map(|stack| stack.counters().handed_out).sum::<u64>(), 2);
+    }
+}
+
+#[test]
+fn cores_may_listen_on_one_port_at_different_addresses() {
+    // Both ways round, so that the first core tried is wrong in one of them.
+    for [one, other] in [[1, 3], [3, 1]] {
+        let mut peer = Peer::with(&SocketLimits::default(), CORES);
+        let listeners = [(one, v4(1), v4(2)), (other, v6(1), v6(2))].map(|(owner, from, to)| {
+            (owner, from, to, TcpListener::bind(&mut peer.stacks[owner], (to, PORT)).unwrap())
+        });
+        for (owner, from, to, listener) in listeners {
+            for core in 0..CORES {
+                (peer.core, peer.from, peer.to) =
+                    (core, (from, 6000 + core as u16).into(), (to, PORT).into());
+                peer.shake_hands(|_| {});
+                listener.accept(&mut peer.stacks[owner]).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_syn_that_is_repeated_at_another_core_does_not_reset_the_connection() {
+    let mut peer = Peer::with(&SocketLimits::default(), CORES);
+    TcpListener::bind(&mut peer.stacks[1], PORT).unwrap();
+    let syn = peer.segment(Syn, &[]);
+    let stream = peer.open();
+    peer.core = 1;
+    peer.post(&syn);
+    peer.segments();
+    reach(&mut peer, 0, stream);
 }
 
 #[test]

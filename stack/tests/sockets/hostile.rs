@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use allocation_counter::measure;
-use pollwire_stack::{Event, Instant, SocketError, SocketLimits, TcpStream};
+use pollwire_stack::{Discard, Event, Instant, SocketError, SocketLimits, TcpStream};
+use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::TcpControl::{Fin, None as Plain, Psh, Rst, Syn};
-use smoltcp::wire::{IpProtocol, TcpSeqNumber, checksum};
+use smoltcp::wire::{IpProtocol, TcpPacket, TcpSeqNumber, checksum};
 
 use crate::exchange::pattern;
 use crate::peer::{Peer, Sent, packet};
@@ -144,6 +145,25 @@ fn ten_million_random_segments_corrupt_nothing() {
     // The segments did get through to reassembly and to loss recovery.
     println!("{read} bytes read, {resent} segments resent");
     assert!(read > 10 << 20 && resent > 10_000);
+}
+
+#[test]
+fn a_segment_too_long_for_ipv4_does_not_end_the_stream_early() {
+    let mut peer = Peer::new();
+    peer.from.set_ip(v6(1));
+    peer.to.set_ip(v6(2));
+    let stream = peer.open();
+    let (giant, mut bytes) = (peer.segment(Fin, pattern(0, 65_500)), vec![0; 65_520]);
+    let (from, to, summed) = (v6(1).into(), v6(2).into(), ChecksumCapabilities::default());
+    giant.emit(&mut TcpPacket::new_unchecked(&mut bytes), &from, &to, &summed);
+    for (offset, piece) in (0..).step_by(1400).zip(bytes.chunks(1400)) {
+        let [high, low] = (offset as u16 | u16::from(piece.len() == 1400)).to_be_bytes();
+        let header = [IpProtocol::Tcp.into(), 0, high, low, 0, 0, 0, 1];
+        peer.post_packet(IpProtocol::Ipv6Frag, &[&header, piece].concat());
+    }
+    peer.segments();
+    assert_eq!(stream.read(peer.stack(), &mut [0]), Err(SocketError::WouldBlock));
+    assert_eq!(peer.stack().counters().discarded[Discard::Malformed], 1);
 }
 
 /// Sends `count` SYNs from addresses that never answer. Returns what the stack allocated meanwhile.

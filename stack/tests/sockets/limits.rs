@@ -71,6 +71,8 @@ fn unread_bytes_stop_at_the_memory_limit_and_none_is_lost() {
     world.wait(MILLISECOND);
     assert_eq!(extra.write_room(&mut world.hosts[0]), Err(SocketError::Refused));
 
+    // Far longer than the senders' timeout.
+    world.wait(100 * SECOND);
     let mut read = [0; 20];
     world.until(10 * SECOND, |hosts| {
         for ([_, server], read) in pairs.iter().zip(&mut read) {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use pollwire_stack::{Event, SocketError, TcpListener, TcpStream, UdpSocket};
+use pollwire_stack::{Event, SocketError, SocketLimits, TcpListener, TcpStream, UdpSocket};
 use smoltcp::wire::TcpControl::{Fin, None as Plain, Rst, Syn};
 
 use crate::exchange::pattern;
@@ -133,6 +133,51 @@ fn keep_alive_finds_a_dead_peer_and_only_a_dead_one() {
     assert_eq!(world.clock.elapsed.as_secs(), 112);
     world.wait(100 * SECOND);
     assert_eq!(server.read(&mut world.hosts[1], &mut [0]), Err(SocketError::WouldBlock));
+}
+
+#[test]
+fn keep_alive_asks_a_long_silent_peer_before_giving_up() {
+    let mut world = World::new();
+    let [client, _] = world.pair();
+    world.wait(100 * SECOND);
+    client.set_keep_alive(&mut world.hosts[0], Some(10 * SECOND)).unwrap();
+    world.wait(100 * SECOND);
+    assert_eq!(world.hosts[0].next_event(), None);
+}
+
+#[test]
+fn a_peer_without_window_scaling_may_send_all_that_it_was_offered() {
+    let mut peer = Peer::new();
+    let stream = peer.open_with(|syn| syn.window_scale = None);
+    let mut edge = peer.seq + 65_535;
+    while peer.seq < edge {
+        let ack = peer.send(Plain, pattern(0, (edge - peer.seq).min(1001))).pop();
+        let ack = ack.unwrap_or_else(|| peer.wait_for_segment());
+        assert_eq!(ack.ack, Some(peer.seq));
+        edge = edge.max(peer.seq + usize::from(ack.window));
+    }
+    assert!(stream.unread(peer.stack()).unwrap() > SocketLimits::default().receive_buffer - 16);
+}
+
+#[test]
+fn both_ends_may_close_at_once_though_segments_are_lost() {
+    for lost in 0..9 {
+        let mut world = World::new();
+        let listener = world.listen();
+        let streams = world.connect(listener, v4(2));
+        for (end, lose) in [lost / 3, lost % 3].into_iter().enumerate() {
+            world.clock.lanes[end].borrow_mut().lose = lose;
+            streams[end].shutdown(&mut world.hosts[end]).unwrap();
+        }
+        world.wait(100 * SECOND);
+        for (stream, stack) in streams.into_iter().zip(&mut world.hosts) {
+            assert_eq!(stack.next_event(), Some(Event::Readable(stream)));
+            assert_eq!((stream.read(stack, &mut [0]), stack.next_event()), (Ok(0), None));
+            stream.close(stack).unwrap();
+        }
+        // Their slots are free at once, so both had finished.
+        assert_eq!(world.connect(listener, v4(2)).map(TcpStream::index), [0, 0]);
+    }
 }
 
 #[test]

@@ -23,6 +23,8 @@ use super::segment::{Control, LONGEST_HEADER, Options, Segment, Seq, distance, h
 
 /// The headers in front of every payload that smoltcp sees or makes.
 pub(super) const HEADERS: usize = IPV4_HEADER + TCP_HEADER_LEN;
+/// The most payload that fits behind them. Only fragments of IPv6 can bring more.
+pub(super) const LONGEST_PAYLOAD: usize = u16::MAX as usize - HEADERS;
 /// Holds any segment of smoltcp's that has no payload.
 const BARE_SEGMENT: usize = IPV4_HEADER + LONGEST_HEADER;
 

@@ -126,7 +126,9 @@ impl Connection {
 
         let (seq, control) = (segment.header.seq, segment.header.control);
         let is_whole = passage.len == segment.len && passage.fin == (control == Control::Fin);
-        if !is_whole || passage.len > 0 && (had_gap || block.is_some()) {
+        if is_starved {
+            self.hold_off(net);
+        } else if !is_whole || passage.len > 0 && (had_gap || block.is_some()) {
             // The peer's recovery feeds on these, so each leaves at once (RFC 5681 §4.2).
             let stale = distance(seq, bounds.next).min(segment.len + control.len());
             let duplicate = (stale > 0).then(|| (seq.0 as u32, (seq + stale).0 as u32));

@@ -138,12 +138,11 @@ impl Tcp {
         let listener = self.ports.find(tuple.local, tuple.local_port);
         let listener = listener.and_then(|index| self.listeners.key(index));
         if segment.is_request() {
-            let stand_in = || self.ports.stand_in(tuple.local_port, tuple.remote);
             if let Some(listener) = listener {
                 self.answer_request(net, arena, tuple, segment, listener, remains)?;
-            } else if let Some(core) = stand_in().filter(|_| !datagram.handed_over) {
-                net.hand_off(core, datagram);
-            } else {
+            } else if self.ports.elsewhere(tuple.local_port).count() == 0
+                || !self.pass_on(net, tuple, datagram)
+            {
                 tuple.refuse(net, segment);
                 return Err(Discard::PortClosed);
             }
@@ -241,14 +240,11 @@ impl Tcp {
         let note = &mut datagram.bytes[datagram.payload_at + CHECKSUM..][..2];
         let (origin, visits) =
             if datagram.handed_over { (note[0], note[1]) } else { (core as u8, 0) };
-        let is_served = || {
-            self.ports.find(tuple.local, tuple.local_port).is_some()
-                || self.ports.elsewhere(tuple.local_port).count() > 0
-        };
+        let port = tuple.local_port;
         let next = match usize::from(visits) {
             visits if cores == 1 || visits >= cores => return false,
-            0 if is_served() => net.home_core(tuple.remote),
-            0 => usize::from(tuple.local_port) % cores,
+            0 if self.ports.find(tuple.local, port).is_some() => net.home_core(tuple.remote),
+            0 => self.ports.stand_in(port, tuple.remote).unwrap_or(usize::from(port) % cores),
             _ => (core + 1) % cores,
         };
         let next = match usize::from(origin) {
@@ -259,6 +255,22 @@ impl Tcp {
         note.copy_from_slice(&[origin, visits + 1]);
         net.hand_off(next, datagram);
         true
+    }
+
+    /// Hands on a segment that acknowledges some other SYN than that of the half-open connection
+    /// at `index`. The peer's SYN may have reached two cores, and a reset would end the one it chose.
+    #[inline(never)]
+    pub(super) fn pass_on_stray(
+        &self,
+        net: &mut Network,
+        index: u32,
+        segment: &Segment,
+        datagram: &mut Datagram<'_>,
+    ) -> bool {
+        let connection = &self.connections[index];
+        segment.header.ack.is_some_and(|ack| ack != connection.sender.sent)
+            && segment.header.control != Control::Rst
+            && self.pass_on(net, &connection.tuple, datagram)
     }
 
     /// Takes a segment for a connection that is not open yet, and queues the connection if that

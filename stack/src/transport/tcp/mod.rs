@@ -164,8 +164,17 @@ impl Tcp {
     ) -> Result<(), Discard> {
         let segment = Segment::parse(datagram.payload());
         let segment = segment.ok_or(Discard::Malformed)?;
+        if segment.len > engine::LONGEST_PAYLOAD {
+            return Err(Discard::Malformed);
+        }
 
         let index = match self.flows.route(datagram, &segment) {
+            Some(index)
+                if self.connections[index].phase == Phase::SynReceived
+                    && self.pass_on_stray(net, index, &segment, datagram) =>
+            {
+                return Ok(());
+            }
             Some(index) => index,
             None => match self.greet(net, arena, &segment, datagram)? {
                 Some(index) => index,

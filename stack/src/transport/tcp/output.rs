@@ -140,6 +140,13 @@ impl Connection {
         }
     }
 
+    /// Answers bytes that there was no memory for. A closed window has the peer wait for as long as
+    /// it takes, where an open one would have it time out. Its next resend tries again.
+    pub(super) fn hold_off(&self, net: &mut Network) {
+        let closed = header(Control::None, self.sender.sent, Some(self.receiver.next), 0);
+        self.tuple.send(net, closed, &Options::default());
+    }
+
     /// Draws an ACK from the peer with one byte that it already has (RFC 9293 §3.8.4). Linux
     /// answers a probe with no byte only twice a second.
     pub(super) fn probe(&mut self, net: &mut Network) {
@@ -162,12 +169,11 @@ impl Connection {
 
     #[inline]
     pub(super) fn header(&self, control: Control, seq: Seq) -> Header {
-        let room = distance(self.receiver.next, self.machine.edge());
-        let window = match self.sender.peer.window_scale.map_or(0, |_| self.machine.scale) {
-            0 => room.min(u16::MAX.into()),
-            // smoltcp's edge can step back by a rounding, so the peer is promised one unit less.
-            scale => (room >> scale).saturating_sub(1),
-        };
+        // smoltcp's edge can step back by a rounding, so the peer is promised that much less.
+        let rounding = (1 << self.machine.scale) - 1;
+        let room = distance(self.receiver.next + rounding, self.machine.edge());
+        let scale = self.sender.peer.window_scale.map_or(0, |_| self.machine.scale);
+        let window = (room >> scale).min(u16::MAX.into());
         header(control, seq, Some(self.receiver.next), window as u16)
     }
 }

@@ -189,11 +189,18 @@ impl Tcp {
 
     pub(crate) fn set_keep_alive(
         &mut self,
+        net: &Network,
         arena: &mut Arena,
         key: Key,
         idle: Option<Duration>,
     ) -> Result<(), SocketError> {
-        self.connections.get_mut(key)?.vigil.keep_alive = idle.map(bounded);
+        let (vigil, idle) = (&mut self.connections.get_mut(key)?.vigil, idle.map(bounded));
+        if replace(&mut vigil.keep_alive, idle) != idle
+            && let Some(idle) = idle
+        {
+            // However long the peer has been silent, it has the whole timeout to answer a probe.
+            vigil.heard_at = vigil.heard_at.max(net.now() - idle);
+        }
         self.set_alarm(arena, key.index);
         Ok(())
     }

@@ -17,7 +17,8 @@ pub trait Nic {
     /// Gives its length and what the controller says about its checksums.
     fn receive(&mut self, room: &mut [u8]) -> Option<(usize, Flags)>;
 
-    /// Sends a frame, or returns `false` to be offered it again. Its checksums are filled in.
+    /// Sends a frame, or returns `false` to be offered it again. Its checksums are filled in,
+    /// but a short one is not padded to 60 bytes.
     fn transmit(&mut self, frame: &[u8]) -> bool;
 
     /// Whether the link is up. Asked about once a millisecond.

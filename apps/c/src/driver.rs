@@ -30,7 +30,7 @@ pub struct pw_driver {
             verified: *mut bool,
         ) -> usize,
     >,
-    /// Sends a frame, or returns false to be offered it again.
+    /// Sends a frame, or returns false to be offered it again. A short one is not padded to 60 bytes.
     pub transmit:
         Option<unsafe extern "C" fn(context: *mut c_void, frame: *const u8, len: usize) -> bool>,
     /// Optional: whether the link is up.
@@ -80,9 +80,9 @@ impl Nic for pw_driver {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pw_port_open(stack: pw_stack, spec: *const c_char, mtu: u16) -> c_int {
     with(stack.id, |instance| {
+        instance.next_port()?;
         // SAFETY: the caller passes text that ends in a NUL.
         let spec: PortSpec = unsafe { parse(spec, "a port") }?;
-        instance.next_port()?;
         let destinations = instance.limits.link_destinations();
         let options =
             OpenOptions { mtu: (mtu > 0).then_some(mtu), destinations, ..OpenOptions::default() };
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn pw_port_open(stack: pw_stack, spec: *const c_char, mtu:
         }
         let seed = opened.queues.into_iter().next().ok_or(PW_ERR_PORT)?;
         let queue = seed(instance.stack.pool()).map_err(|error| PW_ERR_PORT.because(error))?;
-        instance.add_port(queue, Some(opened.port), None)
+        instance.add_port(Some(opened.port), queue, None)
     })
 }
 
@@ -116,6 +116,6 @@ pub unsafe extern "C" fn pw_port_attach(stack: pw_stack, driver: Option<&pw_driv
         let descriptor = descriptor.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
         let queue =
             NicQueue::new(driver, MacAddress(driver.mac), driver.mtu, instance.stack.pool());
-        instance.add_port(Box::new(queue), None, descriptor)
+        instance.add_port(None, Box::new(queue), descriptor)
     })
 }

@@ -37,7 +37,10 @@ pub(crate) struct Instance {
     pub(crate) armed: bool,
     serviced_at: Option<Instant>,
     /// When the ports must next be served.
-    pub(crate) service_by: Instant,
+    service_by: Instant,
+    /// The first time that the caller gave, which is the stack's zero. A socket may be used before
+    /// that, and its timers must not find that the machine's whole uptime has passed.
+    origin_us: Option<u64>,
 }
 
 impl Instance {
@@ -53,6 +56,7 @@ impl Instance {
             armed: false,
             serviced_at: None,
             service_by: Instant::ZERO,
+            origin_us: None,
         })
     }
 
@@ -78,11 +82,12 @@ impl Instance {
         })
     }
 
-    /// Adds a port under the [next](Self::next_port) id, and gives that.
+    /// Adds a port under the [next](Self::next_port) id, and gives that. On failure, arguments are
+    /// dropped last to first, and so the queue before its port.
     pub(crate) fn add_port(
         &mut self,
-        queue: Box<dyn Queue>,
         port: Option<Box<dyn Port>>,
+        queue: Box<dyn Queue>,
         descriptor: Option<BorrowedFd<'_>>,
     ) -> Result {
         let id = self.next_port()?;
@@ -96,6 +101,24 @@ impl Instance {
         self.ports.push(port);
         (self.serviced_at, self.service_by) = (None, Instant::ZERO);
         Ok(id.0.into())
+    }
+
+    /// The stack's time for `now_us`, which stands still rather than go back.
+    #[inline]
+    pub(crate) fn instant(&mut self, now_us: u64) -> Result<Instant> {
+        // Far enough below the limit that no timer overflows.
+        const LATEST: u64 = 1 << 62;
+        if now_us > LATEST {
+            return Err(PW_ERR_INVALID.because("the time is past 2^62; count microseconds"));
+        }
+        let elapsed = now_us.saturating_sub(*self.origin_us.get_or_insert(now_us));
+        Ok(Instant::from_micros(elapsed as i64).max(self.stack.now()))
+    }
+
+    /// When a sleep must end, on the caller's clock.
+    pub(crate) fn deadline_us(&self) -> u64 {
+        let deadline = self.stack.next_deadline().min(self.service_by);
+        self.origin_us.unwrap_or(0).saturating_add_signed(deadline.total_micros())
     }
 
     /// Ends a sleep, if one was prepared.

@@ -23,11 +23,22 @@ pub struct pw_stack {
     pub id: u64,
 }
 
+impl pw_stack {
+    /// Turns a socket's handle into its id in C, or back. Every stack numbers its sockets alike, so
+    /// without this an id from another stack, or from a destroyed one, would name a socket here.
+    #[inline]
+    pub(crate) fn veil(self, bits: u64) -> u64 {
+        // These tell a socket's kind, and keep every id from being 0.
+        const KIND: u64 = 3 << 32;
+        bits ^ (self.id.wrapping_mul(0x9e37_79b9_7f4a_7c15) & !KIND)
+    }
+}
+
 /// The sizes of a stack, and what the caller brings. Start from `pw_config_default()`.
 #[repr(C)]
 pub struct pw_config {
-    /// Unpredictable bytes that key hashes, ports and sequence numbers. If all are zero, the
-    /// library asks the kernel.
+    /// Unpredictable bytes, new for each stack, that key hashes, ports and sequence numbers. If all
+    /// are zero, the library asks the kernel.
     pub secret: [u8; 32],
     /// Fixed-memory mode: a block for all packet and socket buffers, which the stack has to itself
     /// until it is destroyed. If null, the library maps memory, and takes pages as it needs them.

@@ -4,12 +4,11 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
-use pollwire_stack::{Event, Instant};
+use pollwire_stack::Event;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::arguments::required;
-use crate::error::Result;
-use crate::error::pw_error::{self, PW_ERR_INVALID, PW_ERR_WOULD_BLOCK};
+use crate::error::pw_error::{self, PW_ERR_WOULD_BLOCK};
 use crate::lifecycle::pw_stack;
 use crate::registry::with;
 use crate::tcp::{pw_listener, pw_stream};
@@ -55,17 +54,6 @@ pub struct pw_sleep {
     pub deadline_us: u64,
 }
 
-/// The stack's time for `now_us`, which stands still rather than go back.
-#[inline]
-fn instant(now_us: u64, earlier: Instant) -> Result<Instant> {
-    // Far enough below the limit that no timer overflows.
-    const LATEST: u64 = 1 << 62;
-    if now_us > LATEST {
-        return Err(PW_ERR_INVALID.because("the time is past 2^62; count microseconds"));
-    }
-    Ok(Instant::from_micros(now_us as i64).max(earlier))
-}
-
 /// `CLOCK_MONOTONIC` in microseconds, for a caller with no clock of its own.
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_now() -> u64 {
@@ -79,7 +67,7 @@ pub extern "C" fn pw_now() -> u64 {
 pub extern "C" fn pw_poll(stack: pw_stack, now_us: u64, budget: u16) -> c_int {
     with(stack.id, |instance| {
         instance.wake();
-        let now = instant(now_us, instance.stack.now())?;
+        let now = instance.instant(now_us)?;
         Ok(instance.stack.poll(now, budget.into()) as c_int)
     })
 }
@@ -90,13 +78,14 @@ pub extern "C" fn pw_poll(stack: pw_stack, now_us: u64, budget: u16) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_service(stack: pw_stack, now_us: u64) -> c_int {
     with(stack.id, |instance| {
-        instance.service(instant(now_us, instance.stack.now())?);
+        let now = instance.instant(now_us)?;
+        instance.service(now);
         Ok(0)
     })
 }
 
-/// Prepares to sleep, or gives `PW_ERR_WOULD_BLOCK` because there is work after all. No wake-up is
-/// lost between this and the next `pw_service` or `pw_poll`.
+/// Prepares to sleep, or gives `PW_ERR_WOULD_BLOCK` because there is work after all, or an event
+/// to take. No wake-up is lost between this and the next `pw_service` or `pw_poll`.
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_prepare_sleep(
     stack: pw_stack,
@@ -106,12 +95,11 @@ pub extern "C" fn pw_prepare_sleep(
         let sleep = required(sleep)?;
         instance.wake();
         instance.armed = true;
-        if !instance.stack.arm() {
+        if instance.stack.has_events() || !instance.stack.arm() {
             return Err(PW_ERR_WOULD_BLOCK);
         }
-        let deadline_us =
-            instance.stack.next_deadline().min(instance.service_by).total_micros() as u64;
-        sleep.write(pw_sleep { descriptor: instance.poller.as_raw_fd(), deadline_us });
+        let (descriptor, deadline_us) = (instance.poller.as_raw_fd(), instance.deadline_us());
+        sleep.write(pw_sleep { descriptor, deadline_us });
         Ok(0)
     })
 }
@@ -127,15 +115,16 @@ pub extern "C" fn pw_next_event(
         let event = required(event)?;
         let Some(next) = instance.stack.next_event() else { return Ok(0) };
         let (mut listener, mut udp, mut error) = (0, 0, 0);
-        let of_stream =
-            |kind, stream: pollwire_stack::TcpStream| (kind, stream.to_bits(), stream.index());
+        let of_stream = |kind, stream: pollwire_stack::TcpStream| {
+            (kind, stack.veil(stream.to_bits()), stream.index())
+        };
         let (kind, stream, index) = match next {
             Event::Incoming(socket) => {
-                listener = socket.to_bits();
+                listener = stack.veil(socket.to_bits());
                 (PW_EVENT_INCOMING, 0, socket.index())
             }
             Event::Datagram(socket) => {
-                udp = socket.to_bits();
+                udp = stack.veil(socket.to_bits());
                 (PW_EVENT_DATAGRAM, 0, socket.index())
             }
             Event::Failed(stream, cause) => {

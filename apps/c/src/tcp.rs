@@ -34,15 +34,17 @@ fn on_stream(
     stream: pw_stream,
     call: impl FnOnce(TcpStream, &mut Stack) -> Result,
 ) -> c_int {
-    with(stack.id, |instance| call(TcpStream::from_bits(stream.id), &mut instance.stack))
+    with(stack.id, |instance| {
+        call(TcpStream::from_bits(stack.veil(stream.id)), &mut instance.stack)
+    })
 }
 
 fn done(outcome: std::result::Result<(), SocketError>) -> Result {
     Ok(outcome.map(|()| 0)?)
 }
 
-fn issue(stream: TcpStream, handle: &mut MaybeUninit<pw_stream>) -> Result {
-    handle.write(pw_stream { id: stream.to_bits() });
+fn issue(stack: pw_stack, stream: TcpStream, handle: &mut MaybeUninit<pw_stream>) -> Result {
+    handle.write(pw_stream { id: stack.veil(stream.to_bits()) });
     Ok(stream.index() as c_int)
 }
 
@@ -59,7 +61,7 @@ pub extern "C" fn pw_listen(
         let (local, handle) = (required(local)?.endpoint()?, required(listener)?);
         let listener =
             TcpListener::bind_with_backlog(&mut instance.stack, local, backlog as usize)?;
-        handle.write(pw_listener { id: listener.to_bits() });
+        handle.write(pw_listener { id: stack.veil(listener.to_bits()) });
         Ok(listener.local_port(&instance.stack)?.into())
     })
 }
@@ -73,14 +75,20 @@ pub extern "C" fn pw_accept(
 ) -> c_int {
     with(stack.id, |instance| {
         let handle = required(stream)?;
-        issue(TcpListener::from_bits(listener.id).accept(&mut instance.stack)?, handle)
+        issue(
+            stack,
+            TcpListener::from_bits(stack.veil(listener.id)).accept(&mut instance.stack)?,
+            handle,
+        )
     })
 }
 
 /// Stops listening, and resets the connections that have not been accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_listener_close(stack: pw_stack, listener: pw_listener) -> c_int {
-    with(stack.id, |instance| done(TcpListener::from_bits(listener.id).close(&mut instance.stack)))
+    with(stack.id, |instance| {
+        done(TcpListener::from_bits(stack.veil(listener.id)).close(&mut instance.stack))
+    })
 }
 
 /// Starts to connect, and returns the stream's index. `PW_EVENT_CONNECTED` or `PW_EVENT_FAILED` follows.
@@ -93,7 +101,7 @@ pub extern "C" fn pw_connect(
 ) -> c_int {
     with(stack.id, |instance| {
         let (remote, handle) = (required(remote)?.peer()?, required(stream)?);
-        issue(TcpStream::connect(&mut instance.stack, remote)?, handle)
+        issue(stack, TcpStream::connect(&mut instance.stack, remote)?, handle)
     })
 }
 

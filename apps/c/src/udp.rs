@@ -42,7 +42,7 @@ fn on_socket(
     udp: pw_udp,
     call: impl FnOnce(UdpSocket, &mut Stack) -> Result,
 ) -> c_int {
-    with(stack.id, |instance| call(UdpSocket::from_bits(udp.id), &mut instance.stack))
+    with(stack.id, |instance| call(UdpSocket::from_bits(stack.veil(udp.id)), &mut instance.stack))
 }
 
 /// Binds `local`. Returns the port.
@@ -56,7 +56,7 @@ pub extern "C" fn pw_udp_bind(
     with(stack.id, |instance| {
         let (local, handle) = (required(local)?.endpoint()?, required(udp)?);
         let socket = UdpSocket::bind(&mut instance.stack, local)?;
-        handle.write(pw_udp { id: socket.to_bits() });
+        handle.write(pw_udp { id: stack.veil(socket.to_bits()) });
         Ok(socket.local_port(&instance.stack)?.into())
     })
 }

@@ -199,7 +199,8 @@ impl Interface {
     }
 
     fn request(&self) -> io::Result<Request> {
-        Ok(Request::new(&self.name()?))
+        // The link is watched for as long as a port is open, and fixed memory allows no allocation.
+        Ok(Request::new(netdevice::index_to_name_inlined(&self.socket, self.index)?.as_str()))
     }
 
     fn flags(&self) -> io::Result<libc::c_int> {

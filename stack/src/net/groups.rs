@@ -47,6 +47,11 @@ impl Groups {
     pub(super) fn new(capacity: usize) -> Self {
         Self { members: Vec::with_capacity(capacity), report_at: None }
     }
+
+    /// How many more can be joined.
+    pub(super) fn room(&self) -> usize {
+        self.members.capacity() - self.members.len()
+    }
 }
 
 impl Network {

@@ -139,7 +139,12 @@ impl Network {
         });
         self.install_static_neighbors();
         if self.leads() {
-            self.ports.ids().for_each(|port| self.subscribe(port));
+            for id in self.ports.ids() {
+                self.subscribe(id);
+                // Addresses bring groups of their own, and sockets must still join without allocating.
+                let joinable = self.groups.room();
+                self.ports.get_mut(id).into_iter().for_each(|port| port.joined.reserve(joinable));
+            }
             let has_gained = |now: &&Interface| {
                 let had =
                     |ours| old.interface(now.id).is_some_and(|was| was.addresses.contains(ours));

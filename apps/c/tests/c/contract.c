@@ -2,21 +2,14 @@
 #include <assert.h>
 #include <dirent.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 #include <pollwire.h>
 
-// Every allocation in the process comes through here.
-extern void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t),
-    *__libc_memalign(size_t, size_t);
-static size_t allocations;
-void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
-void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
-void *realloc(void *old, size_t size) { return allocations++, __libc_realloc(old, size); }
-int posix_memalign(void **out, size_t align, size_t size) {
-    return allocations++, !(*out = __libc_memalign(align, size));
-}
+#include "allocations.h"
 
 enum { DEPTH = 64 };
 
@@ -32,7 +25,8 @@ typedef struct host {
 } host;
 
 static host left, right;
-static uint64_t now;
+// The machine has been up for a day.
+static uint64_t now = 86400000000;
 
 static size_t receive(void *context, uint8_t *frame, size_t size, bool *verified) {
     host *self = context;
@@ -54,6 +48,16 @@ static bool transmit(void *context, const uint8_t *frame, size_t len) {
     peer->inbox[peer->put++ % DEPTH].len = len;
     return true;
 }
+
+static size_t hear_nothing(void *context, uint8_t *frame, size_t size, bool *verified) {
+    return (void)context, (void)frame, (void)size, (void)verified, 0;
+}
+
+static bool drop(void *context, const uint8_t *frame, size_t len) {
+    return (void)context, (void)frame, (void)len, true;
+}
+
+static int silent_descriptor(void *context) { return (void)context, eventfd(0, 0); }
 
 static void start(host *self, host *peer, uint8_t number, const char *address, uint32_t connections) {
     pw_config config = pw_config_default();
@@ -130,11 +134,49 @@ static void bad_arguments_get_codes(void) {
     assert(pw_listen(stack, &(pw_address){.port = 7}, 1, &listener) == 7 && pw_listener_close(stack, listener) == 0);
     assert(pw_accept(stack, listener, &stream) == PW_ERR_STALE && pw_close(stack, stream) == PW_ERR_STALE);
     assert(pw_udp_close(stack, (pw_udp){listener.id}) == PW_ERR_STALE);
+    assert(pw_udp_bind(stack, &(pw_address){.port = 7}, &udp) == 7);
     pw_stack old = stack;
     assert(pw_destroy(old) == 0 && pw_create(&config, &stack) == 0);
+    assert(pw_udp_bind(stack, &(pw_address){.port = 7}, &(pw_udp){0}) == 7 && pw_udp_close(stack, udp) == PW_ERR_STALE);
     assert(pw_destroy(old) == PW_ERR_STALE && pw_poll(old, 0, 1) == PW_ERR_STALE && pw_destroy(stack) == 0);
     for (int code = 1; code > -50; code--)
         assert(strlen(pw_strerror(code)) > 0);
+}
+
+static void an_event_that_is_not_taken_prevents_sleep(void) {
+    pw_config config = pw_config_default();
+    pw_stack stack;
+    pw_address ours;
+    pw_udp udp;
+    pw_event event;
+    pw_sleep sleep;
+    pw_driver driver = {NULL, {2, 0, 0, 0, 0, 1}, 1500, hear_nothing, drop, NULL, NULL, silent_descriptor};
+    assert(pw_create(&config, &stack) == 0 && pw_address_parse("198.18.0.1:7", &ours) == 0);
+    assert(pw_address_add(stack, pw_port_attach(stack, &driver), 0, "198.18.0.1/24") == 0 && pw_apply(stack) == 0);
+    assert(pw_udp_bind(stack, &ours, &udp) == 7 && pw_udp_send(stack, udp, "ping", 4, &ours) == 0);
+    assert(pw_service(stack, now) == 0 && pw_poll(stack, now, 16) > 0 && pw_poll(stack, now, 16) == 0);
+    assert(pw_prepare_sleep(stack, &sleep) == PW_ERR_WOULD_BLOCK);
+    assert(pw_next_event(stack, &event) == 1 && event.udp.id == udp.id && pw_next_event(stack, &event) == 0);
+    assert(pw_service(stack, now) == 0 && pw_poll(stack, now, 16) == 0 && pw_prepare_sleep(stack, &sleep) == 0);
+    assert(sleep.deadline_us > now && sleep.deadline_us <= now + 1000000 && pw_destroy(stack) == 0);
+}
+
+static void joining_groups_beside_many_addresses_allocates_nothing(void) {
+    pw_config config = pw_config_default();
+    pw_stack stack;
+    pw_udp udp;
+    pw_driver driver = {NULL, {2, 0, 0, 0, 0, 1}, 1500, hear_nothing, drop, NULL, NULL, NULL};
+    assert(pw_create(&config, &stack) == 0 && pw_port_attach(stack, &driver) == 0);
+    for (int number = 1; number <= 12; number++) {
+        char address[32];
+        snprintf(address, sizeof address, "fd00::%d/64", number);
+        assert(pw_address_add(stack, 0, 0, address) == 0);
+    }
+    assert(pw_apply(stack) == 0 && pw_udp_bind(stack, &(pw_address){0}, &udp) > 0);
+    size_t before = allocations;
+    for (uint8_t number = 1; number <= config.groups; number++)
+        assert(pw_udp_set_membership(stack, udp, &(pw_address){4, {239, 0, 1, number}, 0}, true) == 0);
+    assert(allocations == before && pw_destroy(stack) == 0);
 }
 
 static void transfer(pw_stream from, pw_stream to, size_t total) {
@@ -153,6 +195,7 @@ static void transfer(pw_stream from, pw_stream to, size_t total) {
     }
 }
 
+// The first connection is opened before its stack has been told the time.
 static void connections_come_and_go_and_running_out_is_counted(pw_listener listener, const pw_address *server) {
     for (int round = 0; round < 50; round++) {
         pw_stream clients[3], served[2];
@@ -214,6 +257,8 @@ static int threads(void) {
 
 int main(void) {
     bad_arguments_get_codes();
+    an_event_that_is_not_taken_prevents_sleep();
+    joining_groups_beside_many_addresses_allocates_nothing();
 
     start(&left, &right, 1, "198.18.0.1/24", 3);
     start(&right, &left, 2, "198.18.0.2/24", 2);

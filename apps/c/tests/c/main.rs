@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use pollwire_rig::{Child, Namespace, Need, wait_until, workspace};
+use pollwire_rig::{Child, Namespace, Need, output, wait_until, workspace};
 use rustix::process::Signal;
 
 use installed::compile;
@@ -28,6 +28,7 @@ fn main() {
     pollwire_rig::run(&[
         ("the_header_is_current", &[], the_header_is_current),
         ("the_shared_and_static_libraries_keep_their_promises", COMPILER, contract),
+        ("tap_and_xdp_ports_allocate_nothing_after_the_start", HOSTS, kernel_ports),
         ("the_echo_server_answers_linux_through_100_lives_under_valgrind", HOSTS, echo),
         ("the_forwarder_routes_for_linux_through_100_lives_under_valgrind", HOSTS, forwarder),
         ("a_bare_cortex_m4_echoes_for_linux", BOARD, firmware),
@@ -59,6 +60,18 @@ fn contract() {
             "{}: {printed}",
             run.status
         );
+    }
+}
+
+fn kernel_ports() {
+    let program = compile("tests/c/kernel_port.c", false);
+    for (port, set_up) in [
+        ("tap:linux", "ip tuntap add linux mode tap"),
+        ("xdp:ours", "ip link add linux type veth peer name ours; ip link set ours up"),
+    ] {
+        let host = Namespace::create();
+        host.sh(&format!("{set_up}; ip link set linux up; ip address add 198.18.0.2/24 dev linux"));
+        output(host.command(&program).arg(port));
     }
 }
 

@@ -3,7 +3,11 @@
 use pollwire_stack::runtime::{Config, Core, Runtime};
 use pollwire_stack::{Event, SocketError, TcpListener, TcpStream};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), String> {
+    run().map_err(|error| error.to_string())
+}
+
+fn run() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [port, address] = &arguments[..] else { return Err("usage: PORT CIDR".into()) };
     let config = Config::endpoint(port.parse()?, &[address.parse()?], &[])?;

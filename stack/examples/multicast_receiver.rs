@@ -5,7 +5,11 @@ use std::net::SocketAddr;
 use pollwire_stack::runtime::{Config, Core, Runtime};
 use pollwire_stack::{Arrival, SocketError, UdpSocket};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), String> {
+    run().map_err(|error| error.to_string())
+}
+
+fn run() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [port, address, group] = &arguments[..] else {
         return Err("usage: PORT CIDR GROUP:PORT".into());

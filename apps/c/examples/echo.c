@@ -61,7 +61,6 @@ int main(int argc, char **argv) {
     pw_config config = pw_config_default();
     config.connections = 8;
     config.udp_sockets = 1;
-    config.buffers = 256;
     pw_memory need;
     must(pw_memory_needed(&config, &need));
     config.memory_size = need.block;

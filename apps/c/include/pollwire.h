@@ -87,7 +87,7 @@ typedef struct {
   void *memory;
   // The size of that block: at least what `pw_memory_needed` gives.
   size_t memory_size;
-  // Packet buffers, of 16 KiB each.
+  // Packet buffers, of 16 KiB each. A verbs port holds up to about 1,100, and a shm port 260.
   uint32_t buffers;
   // Ports, up to 64.
   uint32_t ports;
@@ -246,7 +246,7 @@ int pw_address_parse(const char *text, pw_address *address);
 // Writes an address as text. 64 bytes always suffice.
 int pw_address_format(const pw_address *address, char *text, size_t size);
 
-// Sizes for an appliance: 1,024 buffers, 4 ports, 1,024 neighbors, 256 connections of 64 KiB each way.
+// Sizes for an appliance: 2,048 buffers, 4 ports, 1,024 neighbors, 256 connections of 64 KiB each way.
 pw_config pw_config_default(void);
 
 // Says how much memory a stack made from `config` needs.

@@ -45,7 +45,7 @@ pub struct pw_config {
     pub memory: *mut c_void,
     /// The size of that block: at least what `pw_memory_needed` gives.
     pub memory_size: usize,
-    /// Packet buffers, of 16 KiB each.
+    /// Packet buffers, of 16 KiB each. A verbs port holds up to about 1,100, and a shm port 260.
     pub buffers: u32,
     /// Ports, up to 64.
     pub ports: u32,
@@ -78,14 +78,14 @@ pub struct pw_memory {
     pub heap: usize,
 }
 
-/// Sizes for an appliance: 1,024 buffers, 4 ports, 1,024 neighbors, 256 connections of 64 KiB each way.
+/// Sizes for an appliance: 2,048 buffers, 4 ports, 1,024 neighbors, 256 connections of 64 KiB each way.
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_config_default() -> pw_config {
     pw_config {
         secret: [0; 32],
         memory: std::ptr::null_mut(),
         memory_size: 0,
-        buffers: 1024,
+        buffers: 2048,
         ports: 4,
         neighbors: 1024,
         reassemblies: 4,
@@ -221,4 +221,15 @@ pub unsafe extern "C" fn pw_create(
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_destroy(stack: pw_stack) -> c_int {
     guard(|| registry::remove(stack.id).map(|_| 0))
+}
+
+#[cfg(all(test, feature = "verbs"))]
+mod tests {
+    use pollwire_pmd::PortSpec;
+
+    #[test]
+    fn the_default_pool_serves_a_verbs_port() {
+        let spec: PortSpec = "verbs:mlx5_0/1".parse().unwrap();
+        assert!(spec.needs().buffers < super::pw_config_default().buffers as usize);
+    }
 }

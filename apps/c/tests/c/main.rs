@@ -29,6 +29,7 @@ fn main() {
         ("the_header_is_current", &[], the_header_is_current),
         ("the_shared_and_static_libraries_keep_their_promises", COMPILER, contract),
         ("tap_and_xdp_ports_allocate_nothing_after_the_start", HOSTS, kernel_ports),
+        ("the_echo_server_starts_on_shm_as_in_the_guide", COMPILER, echo_on_shm),
         ("the_echo_server_answers_linux_through_100_lives_under_valgrind", HOSTS, echo),
         ("the_forwarder_routes_for_linux_through_100_lives_under_valgrind", HOSTS, forwarder),
         ("a_bare_cortex_m4_echoes_for_linux", BOARD, firmware),
@@ -133,6 +134,12 @@ fn echo() {
             assert_eq!(answer[..len], pattern()[..3000]);
         });
     });
+}
+
+fn echo_on_shm() {
+    let port = format!("shm:c-echo-{}", std::process::id());
+    let mut echo = Command::new(compile("examples/echo.c", false));
+    assert!(Child::spawn_until(echo.args([&port, "198.18.0.1/24"]), "ready").stop().success());
 }
 
 fn forwarder() {

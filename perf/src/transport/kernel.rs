@@ -44,6 +44,8 @@ struct Entry {
     local: SocketAddr,
     /// Where an unconnected socket sends: a group's replies come from other addresses.
     group: Option<SocketAddr>,
+    /// It is listed in `unfinished`.
+    unfinished: bool,
 }
 
 /// One thread's kernel sockets.
@@ -127,7 +129,7 @@ impl Kernel {
         interest.set(EventFlags::OUT, matches!(role, Role::Connecting | Role::Connected));
         let key = EventData::new_u64(self.entries.vacant_key() as u64);
         epoll::add(&self.epoll, &fd, key, interest)?;
-        Ok(self.entries.insert(Entry { fd, role, local, group: None }))
+        Ok(self.entries.insert(Entry { fd, role, local, group: None, unfinished: false }))
     }
 
     fn announce(&mut self, key: usize, flags: EventFlags) {
@@ -157,12 +159,20 @@ impl Kernel {
                 self.events.push_back(Event::Accepted(Stream(stream), local.port()));
             }
         }
-        self.unfinished.push(key);
+        self.carry_over(key);
+    }
+
+    /// Lists a socket just once, or under a flood each poll would add to every later turn.
+    fn carry_over(&mut self, key: usize) {
+        if let Some(entry) = self.entries.get_mut(key).filter(|entry| !entry.unfinished) {
+            entry.unfinished = true;
+            self.unfinished.push(key);
+        }
     }
 
     fn spend_read(&mut self, key: usize) -> io::Result<()> {
         if self.reads_left == 0 {
-            self.unfinished.push(key);
+            self.carry_over(key);
             return Err(io::ErrorKind::WouldBlock.into());
         }
         self.reads_left -= 1;
@@ -181,7 +191,11 @@ impl Transport for Kernel {
         self.turns = self.turns.wrapping_add(1);
         let carried_over = self.unfinished.len();
         for index in 0..carried_over {
-            self.announce(self.unfinished[index], EventFlags::IN);
+            let key = self.unfinished[index];
+            if let Some(entry) = self.entries.get_mut(key) {
+                entry.unfinished = false;
+            }
+            self.announce(key, EventFlags::IN);
         }
         self.unfinished.drain(..carried_over);
         if self.streak.1 >= STREAK && !sleep && !self.turns.is_multiple_of(TURNS_PER_POLL) {
@@ -336,6 +350,33 @@ pub(crate) fn free_ports<const N: usize>(address: IpAddr) -> io::Result<[u16; N]
         held.push(listener);
         if let Ok(ports) = ports[..].try_into() {
             return Ok(ports);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_that_never_runs_dry_takes_no_more_of_each_turn() {
+        let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let stop = Arc::new(Stop::new().unwrap());
+        let mut kernel = Kernel::new(vec![], false, Idle::Spin, stop).unwrap();
+        let socket = kernel.open(peer.local_addr().unwrap()).unwrap();
+        kernel.send(socket, b"hello").unwrap();
+        let (_, ours) = peer.recv_from(&mut [0; 8]).unwrap();
+        let flood = || peer.send_to(b"more", ours).unwrap();
+        flood();
+        for _ in 0..4 * TURNS_PER_POLL {
+            kernel.turn();
+            let mut reads = 0;
+            while kernel.next_event().is_some() {
+                while kernel.receive(socket, |_, _| flood()).is_ok() {
+                    reads += 1;
+                }
+            }
+            assert!(reads <= 2 * READS_PER_EVENT, "{reads} reads in one turn");
         }
     }
 }

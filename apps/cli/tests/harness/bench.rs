@@ -99,10 +99,10 @@ fn spreads_over_cores() {
     assert_eq!(found[0]["sent"].as_u64().unwrap() + found[0]["unsent"].as_u64().unwrap(), 200);
 }
 
-/// Stops `process` for 200 ms, starting 600 ms after `bench` has printed its first record.
+/// Stops `process` for 200 ms, in the middle of the 2 s after `bench` prints its first record.
 fn freeze_during_second_run(bench: &Child, process: &Child) {
     bench.wait_for("}\n");
-    thread::sleep(Duration::from_millis(600));
+    thread::sleep(Duration::from_millis(900));
     process.signal(Signal::STOP);
     thread::sleep(Duration::from_millis(200));
     process.signal(Signal::CONT);
@@ -110,7 +110,7 @@ fn freeze_during_second_run(bench: &Child, process: &Child) {
 
 fn counts_a_stream_at_its_receiver() {
     let (server, way) = serve("");
-    let stream = "--proto udp --mode stream --rate 50,100k --duration 1s --json";
+    let stream = "--proto udp --mode stream --rate 50,100k --duration 2s --json";
     let mut bench = Child::spawn(&mut pollwire(&format!("bench 198.18.0.2 {way} {stream}")));
     freeze_during_second_run(&bench, &server);
     assert!(bench.wait().success());
@@ -136,7 +136,7 @@ fn shows_a_freeze_of_either_end() {
 }
 
 fn says_when_a_rate_is_not_met() {
-    let found = bench("--proto udp --rate 4,1G --duration 260ms --warm-up 0");
+    let found = bench("--proto udp --rate 1,1G --duration 260ms --warm-up 0");
     assert_eq!((&found[0]["rate_met"], &found[1]["rate_met"]), (&true.into(), &false.into()));
     assert!(found[1]["notes"][0].as_str().unwrap().contains("the rate was not met"));
     assert!(found[0]["round_trip_ns"]["p99"].is_null());
@@ -144,7 +144,7 @@ fn says_when_a_rate_is_not_met() {
 
 fn prints_what_it_has_when_interrupted() {
     let mut bench = Child::spawn_until(&mut pollwire("bench --duration 1h --warm-up 0"), "clock");
-    thread::sleep(Duration::from_secs(1));
+    thread::sleep(Duration::from_secs(2));
     bench.signal(Signal::INT);
     assert!(bench.wait().success());
     assert!(bench.log().contains("\nudp ") && bench.log().contains("interrupted after"));

@@ -21,6 +21,8 @@ pub(crate) fn nanoseconds(span: Duration) -> u64 {
 pub struct CycleClock {
     counter: quanta::Clock,
     origin: u64,
+    /// The nanoseconds in 2³² counts. Scaling by a fixed shift is quicker than by quanta's.
+    scale: u64,
     started: Instant,
 }
 
@@ -42,7 +44,12 @@ impl CycleClock {
     pub fn calibrated() -> Self {
         let counter = quanta::Clock::new();
         let (origin, started) = paired_reading(&counter);
-        Self { counter, origin, started }
+        Self { scale: counter.delta_as_nanos(0, 1 << 32), counter, origin, started }
+    }
+
+    #[inline]
+    fn time_of(&self, raw: u64) -> u64 {
+        ((u128::from(raw.saturating_sub(self.origin)) * u128::from(self.scale)) >> 32) as u64
     }
 
     /// Times the clock itself, and compares it with the kernel's since it was made.
@@ -63,7 +70,7 @@ impl CycleClock {
             cheapest = cheapest.min(round.elapsed());
         }
         let (raw, now) = paired_reading(&self.counter);
-        let ours = self.counter.delta_as_nanos(self.origin, raw) as f64;
+        let ours = self.time_of(raw) as f64;
         let kernels = (now - self.started).as_nanos() as f64;
         ClockCheck {
             cost_ns: cheapest.as_nanos() as f64 / f64::from(READINGS),
@@ -77,7 +84,7 @@ impl CycleClock {
 impl Clock for CycleClock {
     #[inline]
     fn now(&self) -> u64 {
-        self.counter.delta_as_nanos(self.origin, self.counter.raw())
+        self.time_of(self.counter.raw())
     }
 }
 

@@ -1,12 +1,11 @@
 //! Counts every reply and records its round trip, in memory that was touched beforehand.
 
-use std::hint::black_box;
+use std::hint::cold_path;
 use std::time::Duration;
-
-use hdrhistogram::Histogram;
 
 use super::ledger::{Entry, Phase, Reply};
 use super::outcome::{Counts, Latencies};
+use super::tally::Tally;
 use crate::clock::nanoseconds;
 use crate::workload::Workload;
 
@@ -16,10 +15,14 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 pub(super) struct Books {
     pub(super) counts: Counts,
-    pub(super) latencies: Latencies,
     pub(super) last_sent: u64,
     /// When the last reply that counts came.
     pub(super) last_reply: u64,
+    intervals: Vec<Tally>,
+    interval: Duration,
+    from_send: Tally,
+    warm_up: Tally,
+    warm_up_sent: u64,
     /// The highest sequence number answered on each flow.
     highest: Vec<u64>,
     current: usize,
@@ -30,28 +33,19 @@ pub(super) struct Books {
 
 impl Books {
     pub(super) fn new(workload: &Workload) -> Self {
-        let histogram = || {
-            let longest = nanoseconds(workload.duration.saturating_add(HOUR));
-            let mut histogram = Histogram::new_with_max(longest, 3).expect("the bounds are valid");
-            // Writing to its pages now keeps page faults out of the measurement.
-            black_box(&mut histogram).reset();
-            histogram
-        };
+        let tally = || Tally::up_to(nanoseconds(workload.duration.saturating_add(HOUR)));
         // A log gives its times in whole milliseconds.
         let milliseconds = nanoseconds(workload.duration).div_ceil(1_000_000).max(1);
         let interval = milliseconds.div_ceil(INTERVALS);
-        let latencies = Latencies {
-            intervals: (0..milliseconds.div_ceil(interval)).map(|_| histogram()).collect(),
-            interval: Duration::from_millis(interval),
-            from_send: histogram(),
-            warm_up: histogram(),
-            warm_up_sent: 0,
-        };
         Self {
             counts: Counts::default(),
-            latencies,
             last_sent: 0,
             last_reply: 0,
+            intervals: (0..milliseconds.div_ceil(interval)).map(|_| tally()).collect(),
+            interval: Duration::from_millis(interval),
+            from_send: tally(),
+            warm_up: tally(),
+            warm_up_sent: 0,
             highest: vec![0; workload.connections],
             current: 0,
             current_ends: u64::MAX,
@@ -63,18 +57,31 @@ impl Books {
     /// Starts the first interval, and forgets stray replies from before it.
     pub(super) fn start(&mut self, now: u64) {
         self.counts = Counts::default();
-        self.current_ends = now + nanoseconds(self.latencies.interval);
+        self.current_ends = now + nanoseconds(self.interval);
+    }
+
+    pub(super) fn into_latencies(self) -> Latencies {
+        Latencies {
+            intervals: self.intervals.into_iter().map(Tally::into_histogram).collect(),
+            interval: self.interval,
+            from_send: self.from_send.into_histogram(),
+            warm_up: self.warm_up.into_histogram(),
+            warm_up_sent: self.warm_up_sent,
+        }
     }
 
     #[inline]
     pub(super) fn note_sent(&mut self, phase: Phase, now: u64) {
         self.last_sent = now;
-        self.counts.sent += u64::from(phase == Phase::Measured);
-        self.latencies.warm_up_sent += u64::from(phase == Phase::WarmUp);
+        match phase {
+            Phase::Measured => self.counts.sent += 1,
+            Phase::WarmUp => self.warm_up_sent += 1,
+            Phase::Probe => {}
+        }
     }
 
     /// Accounts for a reply, which is `None` if damaged. Gives its message if it is the first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_reply(&mut self, reply: Option<Reply>, now: u64) -> Option<Entry> {
         match reply {
             Some(Reply::First(entry)) => {
@@ -88,27 +95,35 @@ impl Books {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, entry: &Entry, now: u64) {
         let (from_due, from_send) = (now.saturating_sub(entry.due), now.saturating_sub(entry.sent));
         match entry.phase {
             Phase::Probe => return,
-            Phase::WarmUp => return self.latencies.warm_up.saturating_record(from_due),
+            Phase::WarmUp => return self.warm_up.record(from_due),
             Phase::Measured => {}
         }
         let highest = &mut self.highest[entry.flow as usize];
         self.counts.received += 1;
-        self.counts.late += u64::from(from_send > self.timeout);
-        self.counts.reordered += u64::from(entry.sequence < *highest);
-        *highest = entry.sequence.max(*highest);
-        self.last_reply = now;
-        while now >= self.current_ends && self.current + 1 < self.latencies.intervals.len() {
-            self.current += 1;
-            self.current_ends += nanoseconds(self.latencies.interval);
+        if from_send > self.timeout {
+            cold_path();
+            self.counts.late += 1;
         }
-        self.latencies.intervals[self.current].saturating_record(from_due);
+        if entry.sequence < *highest {
+            cold_path();
+            self.counts.reordered += 1;
+        } else {
+            *highest = entry.sequence;
+        }
+        self.last_reply = now;
+        while now >= self.current_ends && self.current + 1 < self.intervals.len() {
+            cold_path();
+            self.current += 1;
+            self.current_ends += nanoseconds(self.interval);
+        }
+        self.intervals[self.current].record(from_due);
         if self.open_loop {
-            self.latencies.from_send.saturating_record(from_send);
+            self.from_send.record(from_send);
         }
     }
 }

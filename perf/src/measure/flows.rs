@@ -1,5 +1,6 @@
 //! A measurement's sockets or connections, numbered from 0, and whole messages over either.
 
+use std::hint::cold_path;
 use std::io::{self, ErrorKind};
 
 use super::outcome::MeasureError;
@@ -223,7 +224,7 @@ fn is_unreachable(error: &io::Error) -> bool {
 }
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     fn write_from(
         &mut self,
         transport: &mut impl Transport,
@@ -240,7 +241,7 @@ impl Connection {
 impl Flows for Connections {
     const LOSSY: bool = false;
 
-    #[inline]
+    #[inline(always)]
     fn send_message(
         &mut self,
         transport: &mut impl Transport,
@@ -267,6 +268,7 @@ impl Flows for Connections {
         let Some(flow) = self.flow_of(event) else { return Ok(()) };
         let connection = &mut self.connections[flow];
         if let Some(unfinished) = connection.unfinished {
+            cold_path();
             connection.write_from(run.transport, template, unfinished)?;
         }
         loop {

@@ -29,7 +29,7 @@ pub(super) fn measure<T: Transport, C: Clock, F: Flows>(
     let workload = run.workload;
     let template = Template::new(workload.size, workload.seed);
     let mut exchange = Exchange {
-        ledger: Ledger::new(workload, template.tag_mask()),
+        ledger: Ledger::new(workload, template.tag_mask(), F::LOSSY),
         template,
         books: Books::new(workload),
         turns: Turns::new(workload.connections),
@@ -50,10 +50,11 @@ pub(super) fn measure<T: Transport, C: Clock, F: Flows>(
     let sending = exchange.send_all(&mut pace, Phase::Measured);
     let stopped = exchange.run.clock.now();
     pace.cut_short(stopped);
-    let interrupted = exchange.run.is_interrupted();
     let failure = sending.and_then(|()| exchange.await_replies()).err();
+    let interrupted = exchange.run.is_interrupted();
 
-    let Books { mut counts, latencies, last_sent, last_reply, .. } = exchange.books;
+    let Books { mut counts, last_sent, last_reply, .. } = exchange.books;
+    let latencies = exchange.books.into_latencies();
     counts.lost = counts.sent - counts.received;
     counts.unsent = pace.unsent();
     // Replies that trail by more than the path's own delay were held up by a backlog.
@@ -84,13 +85,6 @@ impl Turns {
     fn new(flows: usize) -> Self {
         let free = (0..flows as u32).collect();
         Self { free, waiting: vec![None; flows], inspected: 0, round_trip: 0 }
-    }
-
-    #[inline]
-    fn note_sent(&mut self, sequence: u64, now: u64) {
-        if let Some(flow) = self.free.pop_front() {
-            self.waiting[flow as usize] = Some((sequence, now));
-        }
     }
 
     #[inline]
@@ -193,12 +187,15 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
         phase: Phase,
     ) -> Result<(), MeasureError> {
         for sent in 0..BURST {
-            let Some(&flow) = self.turns.free.front() else { break };
+            let Some(flow) = self.turns.free.pop_front() else { break };
             if sent > 0 {
                 now = self.run.clock.now();
             }
-            let Some(sequence) = self.send(flow, now, now, phase)? else { break };
-            self.turns.note_sent(sequence, now);
+            let Some(sequence) = self.send(flow, now, now, phase)? else {
+                self.turns.free.push_front(flow);
+                break;
+            };
+            self.turns.waiting[flow as usize] = Some((sequence, now));
             pace.advance();
         }
         Ok(())
@@ -241,7 +238,7 @@ impl<T: Transport, C: Clock, F: Flows> Exchange<'_, '_, T, C, F> {
     }
 
     /// Gives the message's sequence number, or `None` if it cannot be sent yet.
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         flow: u32,

@@ -1,7 +1,10 @@
 //! The messages that await a reply, found by sequence number in a ring.
 //!
 //! The numbers whose slots are still awaited are skipped, so a reply is matched however late it is.
-//! Only when half the ring is awaited are messages past their timeout forgotten.
+//! Only when half the ring is awaited are datagrams past their timeout forgotten. A connection loses
+//! nothing, so its sender waits instead, and the schedule keeps the time.
+
+use std::hint::cold_path;
 
 use crate::clock::nanoseconds;
 use crate::workload::Workload;
@@ -44,11 +47,11 @@ pub(super) struct Ledger {
     next: u64,
     awaited: usize,
     newest_forgotten: u64,
-    timeout: u64,
+    forget_after: u64,
 }
 
 impl Ledger {
-    pub(super) fn new(workload: &Workload, tag_mask: u64) -> Self {
+    pub(super) fn new(workload: &Workload, tag_mask: u64, lossy: bool) -> Self {
         let patience = workload.timeout.min(workload.warm_up + workload.duration).as_secs_f64();
         let in_flight = workload.load.map_or(0.0, |load| load.rate * patience) as usize;
         let wanted = (2 * in_flight.min(MAX_SLOTS / 2)).max(4 * workload.connections).max(1024);
@@ -59,7 +62,7 @@ impl Ledger {
             next: 1,
             awaited: 0,
             newest_forgotten: 0,
-            timeout: nanoseconds(workload.timeout),
+            forget_after: if lossy { nanoseconds(workload.timeout) } else { u64::MAX },
         }
     }
 
@@ -68,9 +71,10 @@ impl Ledger {
     pub(super) fn next_sequence(&mut self, now: u64) -> Option<u64> {
         let last = self.slots.len() - 1;
         while let Some(entry) = &self.slots[self.next as usize & last] {
+            cold_path();
             if self.awaited <= last / 2 {
                 self.next += 1;
-            } else if now.saturating_sub(entry.sent) > self.timeout {
+            } else if now.saturating_sub(entry.sent) > self.forget_after {
                 self.newest_forgotten = self.newest_forgotten.max(entry.sequence);
                 self.slots[self.next as usize & last] = None;
                 self.awaited -= 1;

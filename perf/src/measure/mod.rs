@@ -8,6 +8,7 @@ mod ledger;
 mod outcome;
 mod pace;
 mod run;
+mod tally;
 mod tcp_stream;
 
 use std::net::SocketAddr;

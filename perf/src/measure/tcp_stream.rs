@@ -46,8 +46,8 @@ pub(super) fn measure<T: Transport, C: Clock>(
     let mut pace = Pace::new(workload, transfer.progress, workload.duration);
     let sending = transfer.send_all(&mut pace);
     pace.cut_short(transfer.run.clock.now());
-    let interrupted = transfer.run.is_interrupted();
     let failure = sending.and_then(|()| transfer.finish()).err();
+    let interrupted = transfer.run.is_interrupted();
     if failure.is_some() {
         (0..flows).for_each(|flow| transfer.note_acknowledged(flow));
     }

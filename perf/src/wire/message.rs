@@ -4,6 +4,8 @@
 //! Its payload is a check word that vouches for the sequence number, and then fixed random bytes.
 //! A message too small for that header starts with as much of the sequence number as fits.
 
+use std::hint::cold_path;
+
 use super::sockperf::{self, FLAGS_AT, FROM_CLIENT, HEADER_LEN, WANTS_ANSWER};
 
 /// The bytes that differ from one message to the next: the header and the check word.
@@ -26,9 +28,11 @@ pub(crate) fn one_way(size: usize, seed: u64) -> Vec<u8> {
 pub(crate) struct Template {
     /// The last message stamped, padded so that it holds a whole head.
     bytes: Vec<u8>,
-    stamped: Option<u64>,
+    stamped: u64,
     size: usize,
     seed: u64,
+    /// The flags and length that every reply must have.
+    fields: u64,
 }
 
 /// A reply of which a TCP stream has brought only a part.
@@ -46,7 +50,10 @@ impl Template {
         if size >= HEADER_LEN {
             bytes[FLAGS_AT] |= WANTS_ANSWER;
         }
-        Self { bytes, stamped: None, size, seed }
+        let fields = fields(bytes.first_chunk().expect("it was padded"));
+        let mut template = Self { bytes, stamped: 0, size, seed, fields };
+        template.prepare(0);
+        template
     }
 
     /// The bits of a sequence number that a message has room for. They are its tag.
@@ -57,7 +64,8 @@ impl Template {
     /// The message with this sequence number.
     #[inline]
     pub(crate) fn stamp(&mut self, sequence: u64) -> &[u8] {
-        if self.stamped != Some(sequence) {
+        if self.stamped != sequence {
+            cold_path();
             self.prepare(sequence);
         }
         &self.bytes[..self.size]
@@ -72,68 +80,70 @@ impl Template {
         let number = if whole_header { sequence.to_be_bytes() } else { sequence.to_le_bytes() };
         head[..8].copy_from_slice(&number);
         head[HEADER_LEN..].copy_from_slice(&check);
-        self.stamped = Some(sequence);
+        self.stamped = sequence;
     }
 
     /// The tag of a whole reply, or `None` if it is damaged.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, reply: &[u8]) -> Option<u64> {
         if reply.len() != self.size {
             return None;
         }
-        match reply.split_first_chunk() {
-            Some((head, rest)) => self.check_head(head).filter(|_| *rest == self.bytes[HEAD_LEN..]),
-            None => {
-                let mut head = Head::default();
-                head[..reply.len()].copy_from_slice(reply);
-                self.check_head(&head)
-            }
-        }
+        let Some((head, rest)) = reply.split_first_chunk() else { return self.check_short(reply) };
+        self.check_head(head, 8).filter(|_| *rest == self.bytes[HEAD_LEN..])
     }
 
     /// Cuts a stream into replies, and gives `each` what [`check`](Self::check) would.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_stream(
         &self,
         partial: &mut Partial,
         mut bytes: &[u8],
         mut each: impl FnMut(Option<u64>),
     ) {
-        while !bytes.is_empty() {
-            let (piece, rest) = bytes.split_at((self.size - partial.seen).min(bytes.len()));
+        while let Some((piece, rest)) = bytes.split_at_checked(self.size - partial.seen) {
             bytes = rest;
-            if piece.len() == self.size {
-                each(self.check(piece));
-                continue;
-            }
-            let head_left = &mut partial.head[partial.seen.min(HEAD_LEN)..];
-            let (head, payload) = piece.split_at(head_left.len().min(piece.len()));
-            head_left[..head.len()].copy_from_slice(head);
-            partial.seen += piece.len();
-            partial.damaged |= !self.bytes[..partial.seen].ends_with(payload);
-            if partial.seen == self.size {
-                let Partial { head, damaged, .. } = std::mem::take(partial);
-                each(self.check_head(&head).filter(|_| !damaged));
-            }
+            each(if partial.seen == 0 { self.check(piece) } else { self.complete(partial, piece) });
+        }
+        if !bytes.is_empty() {
+            self.extend(partial, bytes);
         }
     }
 
-    /// `head` is padded with zeros if the message is shorter.
-    #[inline]
-    fn check_head(&self, head: &Head) -> Option<u64> {
-        let number = *head.first_chunk()?;
-        if self.size < HEADER_LEN {
-            let filler = 8..self.size.max(8);
-            return (head[filler.clone()] == self.bytes[filler])
-                .then(|| u64::from_le_bytes(number));
+    fn extend(&self, partial: &mut Partial, piece: &[u8]) {
+        let head_left = &mut partial.head[partial.seen.min(HEAD_LEN)..];
+        let (head, payload) = piece.split_at(head_left.len().min(piece.len()));
+        head_left[..head.len()].copy_from_slice(head);
+        partial.seen += piece.len();
+        partial.damaged |= !self.bytes[..partial.seen].ends_with(payload);
+    }
+
+    #[inline(never)]
+    fn complete(&self, partial: &mut Partial, last_piece: &[u8]) -> Option<u64> {
+        self.extend(partial, last_piece);
+        let Partial { head, damaged, .. } = std::mem::take(partial);
+        self.check_short(&head[..self.size.min(HEAD_LEN)]).filter(|_| !damaged)
+    }
+
+    /// Checks as much of a head as the messages have room for.
+    #[inline(never)]
+    fn check_short(&self, start: &[u8]) -> Option<u64> {
+        let mut head = Head::default();
+        head[..start.len()].copy_from_slice(start);
+        if let Some(check_len) = start.len().checked_sub(HEADER_LEN) {
+            return self.check_head(&head, check_len as u32);
         }
-        let sequence = u64::from_be_bytes(number);
-        let mut fields: [u8; 6] = *head[8..].first_chunk()?;
-        fields[FLAGS_AT - 8] |= FROM_CLIENT;
+        let (number, filler) = (*head.first_chunk()?, 8..start.len().max(8));
+        (head[filler.clone()] == self.bytes[filler]).then(|| u64::from_le_bytes(number))
+    }
+
+    /// Only the first `check_len` bytes of the check word count.
+    #[inline(always)]
+    fn check_head(&self, head: &Head, check_len: u32) -> Option<u64> {
+        let sequence = u64::from_be_bytes(*head.first_chunk()?);
         let wrong_bits =
             u64::from_le_bytes(*head.last_chunk()?) ^ u64::from_le_bytes(self.check_word(sequence));
-        let bits_present = 8 * (self.size - HEADER_LEN).min(8) as u32;
-        (fields == self.bytes[8..HEADER_LEN] && wrong_bits.trailing_zeros() >= bits_present)
+        (fields(head) == self.fields && wrong_bits.trailing_zeros() >= 8 * check_len)
             .then_some(sequence)
     }
 
@@ -142,6 +152,13 @@ impl Template {
     fn check_word(&self, sequence: u64) -> [u8; 8] {
         (sequence ^ self.seed).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()
     }
+}
+
+/// The header after the sequence number, but for the flag that sockperf clears in its answer.
+#[inline]
+fn fields(head: &Head) -> u64 {
+    let last_eight = head[HEADER_LEN - 8..].first_chunk().expect("a head holds a header");
+    u64::from_le_bytes(*last_eight) >> 16 | u64::from(FROM_CLIENT) << (8 * (FLAGS_AT - 8))
 }
 
 #[cfg(test)]

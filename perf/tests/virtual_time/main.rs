@@ -7,7 +7,7 @@ use std::time::Duration;
 use pollwire_perf::report::Percentiles;
 use pollwire_perf::{Arrivals, Counts, Load, MeasureError, Mode, Outcome, Proto, Workload};
 
-use crate::path::{MICROSECOND, MILLISECOND, run};
+use crate::path::{MICROSECOND, MILLISECOND, run, run_until};
 
 fn workload(proto: Proto, rate: Option<u32>, milliseconds: u64) -> Workload {
     Workload {
@@ -67,6 +67,26 @@ fn a_stalled_sender_shows_from_the_schedule_and_not_from_the_send() {
     // The worst thousand of the messages that fell due waited 180 to 200 ms.
     assert!(round_trips(&outcome).p99.unwrap().abs_diff(180 * MILLISECOND) < MILLISECOND);
     assert_close(Percentiles::of(&outcome.latencies.unwrap().from_send).p99, 5 * MICROSECOND);
+}
+
+#[test]
+fn a_connection_that_stalls_for_many_timeouts_loses_nothing() {
+    let hasty =
+        Workload { timeout: Duration::from_millis(10), ..workload(Proto::Tcp, Some(50_000), 200) };
+    let outcome = run(&hasty, |it| vec![if it.number == 100 { 90 * MILLISECOND } else { 900 }]);
+    let outcome = outcome.unwrap();
+    assert_eq!((outcome.counts.received, outcome.counts.lost), (10_000, 0));
+    assert_close(round_trips(&outcome).max, 90 * MILLISECOND);
+}
+
+#[test]
+fn an_interruption_that_cuts_off_the_last_replies_is_told() {
+    for workload in [workload(Proto::Udp, Some(1000), 5), transfer(false)] {
+        let workload = Workload { patience: Duration::from_secs(5), ..workload };
+        let fate = |it: path::Passing<'_>| vec![if it.number < 3 { 500 } else { 1 << 40 }];
+        let outcome = run_until(50 * MILLISECOND, &workload, fate).unwrap();
+        assert!(outcome.interrupted && outcome.counts.lost > 0, "{:?}", outcome.counts);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use allocation_counter::opt_out;
 use pollwire_perf::transport::{Event, Origin, Socket, Stream, Transport};
@@ -41,6 +42,8 @@ struct Path<F> {
     arrived: Option<Vec<u8>>,
     connected: Option<Stream>,
     last_arrival: u64,
+    interrupt: Arc<AtomicBool>,
+    interrupt_at: u64,
 }
 
 /// Measures on a path where `fate` gives the delay of each copy of a message that returns.
@@ -48,7 +51,16 @@ pub(crate) fn run(
     workload: &Workload,
     fate: impl FnMut(Passing<'_>) -> Vec<u64>,
 ) -> Result<Outcome, MeasureError> {
-    let clock = Rc::new(Cell::new(0));
+    run_until(u64::MAX, workload, fate)
+}
+
+/// As [`run`], for a user who interrupts it at the time given.
+pub(crate) fn run_until(
+    interrupt_at: u64,
+    workload: &Workload,
+    fate: impl FnMut(Passing<'_>) -> Vec<u64>,
+) -> Result<Outcome, MeasureError> {
+    let (clock, interrupt) = (Rc::new(Cell::new(0)), Arc::<AtomicBool>::default());
     let mut path = Path {
         fate,
         clock: clock.clone(),
@@ -58,9 +70,11 @@ pub(crate) fn run(
         arrived: None,
         connected: None,
         last_arrival: 0,
+        interrupt: interrupt.clone(),
+        interrupt_at,
     };
     let target = "198.18.0.2:7".parse().unwrap();
-    measure(&mut path, &Virtual(clock), workload, target, &Cues::new(1, Arc::default()))
+    measure(&mut path, &Virtual(clock), workload, target, &Cues::new(1, interrupt))
 }
 
 impl<F: FnMut(Passing<'_>) -> Vec<u64>> Path<F> {
@@ -89,6 +103,7 @@ impl<F: FnMut(Passing<'_>) -> Vec<u64>> Transport for Path<F> {
         let next = self.returning.keys().next().map_or(u64::MAX, |key| key.0);
         let now = self.clock.get();
         self.clock.set(next.clamp(now + 1, now + MICROSECOND));
+        self.interrupt.store(now >= self.interrupt_at, Ordering::Relaxed);
         true
     }
 

@@ -205,7 +205,10 @@ fn a_killed_peer_becomes_unreachable_and_leaves_nothing() {
         return thread::sleep(std::time::Duration::from_secs(60));
     }
     let mut survivor = Host::open(&fabric());
-    let mut command = Command::new(env::current_exe().unwrap());
+    // Under user-mode emulation, the kernel cannot start this program by itself.
+    let mut command = Command::new("env");
+    command.args(env::var("POLLWIRE_EMULATOR").unwrap_or_default().split_whitespace());
+    command.arg(env::current_exe().unwrap());
     let mut victim =
         Child::spawn(command.arg(thread::current().name().unwrap()).env("VICTIM_ON", fabric()));
     let mut heard = Vec::new();

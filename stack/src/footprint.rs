@@ -35,7 +35,7 @@ impl Limits {
             (self.reassemblies, 200 + usize::from(self.reassembly_bytes) * 65 / 64),
             (self.groups, 24),
             (self.remotes, 180),
-            (sockets.connections, 1600),
+            (sockets.connections, 2400),
             (sockets.listeners, 128),
             (sockets.udp_sockets, 600 + datagrams * 5 / 8),
         ];

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use pollwire_hugepages::Pool;
 use pollwire_pmd::{Flags, LinkAddress, LinkKind, checksum};
 use pollwire_stack::plan::{Interface, Plan, PortId, Route, Topology};
-use pollwire_stack::{Discard, Duration, Instant, Limits, Seat, Stack, host_memory};
+use pollwire_stack::{Discard, Duration, Instant, Limits, Seat, SocketLimits, Stack, host_memory};
 
 use crate::packets::{Arp, Ip, ip};
 use crate::wire::{Plug, Sent, Wire, wire};
@@ -66,7 +66,8 @@ impl Lab {
 
     /// Every core has a queue on the first wire, and only the first core has one on the second.
     pub(crate) fn on(wires: [Wire; 2], cores: usize, topology: Topology) -> Self {
-        let limits = Limits::default();
+        let sockets = SocketLimits { connections: 64, ..SocketLimits::default() };
+        let limits = Limits { sockets, ..Limits::default() };
         let stack = |(core, seat)| {
             let pool = Pool::map(1024).unwrap();
             let mut stack =

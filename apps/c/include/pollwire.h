@@ -290,7 +290,8 @@ int pw_set_forwarding(pw_stack stack, bool forwarding);
 // In fixed-memory mode this starts the stack, and it allocates nothing from then on.
 int pw_apply(pw_stack stack);
 
-// `CLOCK_MONOTONIC` in microseconds, for a caller with no clock of its own.
+// Microseconds on a steady clock, for a caller with none of its own. It reads the processor's
+// counter where that can be trusted, so the first call takes up to 200 ms to calibrate it.
 uint64_t pw_now(void);
 
 // Sends what sockets have ready, runs timers, and receives. Each of the three handles at most

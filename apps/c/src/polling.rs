@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
 
 use pollwire_stack::Event;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::arguments::required;
 use crate::error::pw_error::{self, PW_ERR_WOULD_BLOCK};
@@ -54,11 +54,12 @@ pub struct pw_sleep {
     pub deadline_us: u64,
 }
 
-/// `CLOCK_MONOTONIC` in microseconds, for a caller with no clock of its own.
+/// Microseconds on a steady clock, for a caller with none of its own. It reads the processor's
+/// counter where that can be trusted, so the first call takes up to 200 ms to calibrate it.
 #[unsafe(no_mangle)]
 pub extern "C" fn pw_now() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1000
+    static CLOCK: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
+    CLOCK.delta_as_nanos(0, CLOCK.raw()) / 1000
 }
 
 /// Sends what sockets have ready, runs timers, and receives. Each of the three handles at most

@@ -47,7 +47,7 @@ struct Slot {
     progress: Option<Progress>,
     bytes: Box<[u8]>,
     /// A bit for each 8 bytes that have come.
-    blocks: Box<[u8]>,
+    blocks: Box<[u64]>,
 }
 
 /// A finished datagram. Its memory is on loan until [`Reassembly::give_back`].
@@ -74,7 +74,7 @@ impl Reassembly {
         let slot = |_| Slot {
             progress: None,
             bytes: vec![0; PAYLOAD_AT + len].into(),
-            blocks: vec![0; len.div_ceil(64)].into(),
+            blocks: vec![0; len.div_ceil(8 * 64)].into(),
         };
         Self { slots: (0..limits.reassemblies).map(slot).collect(), begun: 0 }
     }
@@ -199,13 +199,13 @@ impl Slot {
         let room = room.ok_or(Discard::BadFragment)?;
 
         let blocks = start / 8..end.div_ceil(8);
-        let seen =
-            blocks.clone().filter(|block| self.blocks[block / 8] >> (block % 8) & 1 != 0).count();
-        if seen == 0 {
-            blocks.for_each(|block| self.blocks[block / 8] |= 1 << (block % 8));
+        if masks(&blocks).all(|(word, mask)| self.blocks[word] & mask == 0) {
+            masks(&blocks).for_each(|(word, mask)| self.blocks[word] |= mask);
             room.copy_from_slice(payload);
             progress.received += payload.len();
-        } else if seen < blocks.len() || room != payload {
+        } else if masks(&blocks).any(|(word, mask)| !self.blocks[word] & mask != 0)
+            || room != payload
+        {
             // Anything but a plain duplicate spoils the datagram (RFC 5722).
             return Err(Discard::BadFragment);
         }
@@ -220,4 +220,13 @@ impl Slot {
         counters.held -= fragments;
         counters.discarded[reason] += fragments;
     }
+}
+
+/// Each 64-bit word that a non-empty range of `bits` touches, and the bits that it covers there.
+fn masks(bits: &Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    (bits.start / 64..bits.end.div_ceil(64)).map(|word| {
+        let before = bits.start.saturating_sub(word * 64);
+        let after = ((word + 1) * 64).saturating_sub(bits.end);
+        (word, u64::MAX << before & u64::MAX >> after)
+    })
 }

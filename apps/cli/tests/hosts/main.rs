@@ -58,6 +58,9 @@ fn cross(layout: Layout, megabytes: usize) {
 fn on_two_cores(edge: Edge) {
     let site = Site::build(Layout { cores: 2, ..Layout::new(edge, [1500, 2044, 1500]) });
     checks::everything(&site, 10 * MEGABYTE);
+    // Order holds while a peer's queue pair stays the same. A gateway's first announcements pull its
+    // peers onto one, and it takes up to 2.7 s to finish those and spread the peers again.
+    std::thread::sleep(std::time::Duration::from_secs(3));
     checks::flows_keep_their_order(&site);
     site.stop();
 }

@@ -84,10 +84,11 @@ fn ip(arguments: &str) {
 
 fn carry(gid: &str, layouts: [&str; 2]) {
     let [near, far] = layouts.map(|layout| format!("{gid},rx={layout}"));
-    let file = Path::new(&env::var_os("OUT").unwrap()).join(gid);
+    // tcpdump must own its file, which it cannot in a folder that an ordinary user shares.
+    let file = env::temp_dir().join(gid);
     let mut tcpdump = Command::new(program("tcpdump"));
     tcpdump.args("-i v0 -Z root -B 32768 -s 4300 --immediate-mode -w".split(' '));
-    let mut tcpdump = Child::spawn_until(tcpdump.arg(file).arg("udp port 4791"), "listening");
+    let mut tcpdump = Child::spawn_until(tcpdump.arg(&file).arg("udp port 4791"), "listening");
     let mut responder = serve(&far, BOTH);
     for family in [IPV4, IPV6] {
         echo_datagrams(&near, family);
@@ -95,6 +96,8 @@ fn carry(gid: &str, layouts: [&str; 2]) {
     let family = if gid == "gid=0" { [IPV4, IPV6] } else { [IPV6, IPV4] };
     check_stream(&output(&mut stream(&near, family[0], 200_000)), 200_000);
     tcpdump.stop();
+    let shared = Path::new(&env::var_os("OUT").unwrap()).join(gid);
+    std::fs::write(shared, std::fs::read(file).unwrap()).unwrap();
     check_stream(&output(&mut stream(&near, family[1], 20_000_000)), 20_000_000);
     assert!(responder.stop().success());
 }

@@ -30,7 +30,7 @@ impl Network {
             Err(reason) => return self.reject(packet, reason, way),
         };
         if let Next::Neighbor(neighbor) = next
-            && self.plan.allows_shortcuts()
+            && self.plan.forwards()
         {
             self.ways.put_shortcut(header.destination, Shortcut { interface: to.index, neighbor });
         }

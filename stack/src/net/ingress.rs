@@ -5,14 +5,14 @@ use core::net::IpAddr;
 
 use pollwire_pmd::checksum::Sum;
 use pollwire_pmd::ip::{IPV4_HEADER, Outline, ethertype};
-use pollwire_pmd::{Checksum, MAX_BURST, Packet};
+use pollwire_pmd::{Checksum, Flags, MAX_BURST, Packet};
 
 use super::link::{self, Link};
 use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Cast, Direction, Network, Upper};
 use crate::Discard;
-use crate::plan::{InterfaceId, PortId, is_host_address};
+use crate::plan::{InterfaceId, PortId};
 
 /// A received IP packet's header, checked.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl Network {
                 }
                 // A busy gateway shares a turn's fixed costs among more than one burst. The ports
                 // take turns at going first, so none is starved.
-                if count < MAX_BURST || done == budget || !self.plan.allows_shortcuts() {
+                if count < MAX_BURST || done == budget || !self.plan.forwards() {
                     break;
                 }
             }
@@ -87,7 +87,7 @@ impl Network {
         self.tally.counters.received += frames.len() as u64;
 
         let mut exits = [None; MAX_BURST];
-        if cfg!(feature = "forwarding") && self.plan.allows_shortcuts() {
+        if self.plan.forwards() {
             self.route_express(&mut frames, port, &ours, &mut exits);
         }
         let untagged = if frames.is_empty() { None } else { self.link(port.into()) };
@@ -121,12 +121,13 @@ impl Network {
         from: Link,
         upper: &mut impl Upper,
     ) {
-        let header = match check::<VERSION>(&mut packet) {
+        let header = match check::<VERSION>(&packet.buffer, &mut packet.flags) {
             Ok(header) => header,
             Err(reason) => return self.drop_packet(Origin::Received, reason, &packet),
         };
+        packet.truncate(header.outline.len);
         // A host without an address yet sends from none, to find one.
-        let plausible = is_host_address(header.source) && !self.plan.is_forged(header.source);
+        let plausible = self.plan.is_plausible(header.source);
         let cast = match self.way(header.destination, || header.flow(&packet)) {
             Way::Out(_, Next::Group(_)) | Way::Nowhere(_) if header.destination.is_multicast() => {
                 Cast::Multicast
@@ -145,17 +146,17 @@ impl Network {
     }
 }
 
-/// Checks an IP header, trims the link's padding, and keeps only what the flags really vouch for.
+/// Checks an IP header, and keeps only what the `flags` really vouch for.
 #[inline(always)]
-fn check<const VERSION: u8>(packet: &mut Packet) -> Result<Header, Discard> {
+pub(super) fn check<const VERSION: u8>(
+    packet: &[u8],
+    flags: &mut Flags,
+) -> Result<Header, Discard> {
     if packet.first().is_none_or(|first| first >> 4 != VERSION) {
         return Err(Discard::Malformed);
     }
     let header = Header::of(packet).ok_or(Discard::Malformed)?;
     let outline = &header.outline;
-    packet.truncate(outline.len);
-
-    let flags = &mut packet.flags;
     if (flags.header, flags.transport) != (Checksum::Unchecked, Checksum::Unchecked) {
         // What adapters report for fragments, options and other protocols is undocumented.
         let plain = outline.transport_checksum_at().is_some();

@@ -125,8 +125,14 @@ impl Plan {
 
     /// Whether packets are forwarded with no rule to consult, so that a destination decides all.
     #[inline]
-    pub(crate) fn allows_shortcuts(&self) -> bool {
-        self.topology.forwarding && self.topology.rules.is_empty()
+    pub(crate) fn forwards(&self) -> bool {
+        cfg!(feature = "forwarding") && self.topology.forwarding && self.topology.rules.is_empty()
+    }
+
+    /// Whether a packet from `source` can have come from another host.
+    #[inline(always)]
+    pub(crate) fn is_plausible(&self, source: IpAddr) -> bool {
+        is_host_address(source) && !self.is_forged(source)
     }
 
     /// Whether `source` is ours or a subnet's broadcast address, which no neighbor may send from.

@@ -12,7 +12,7 @@ pub struct Footprint {
     /// For a [`Slab`](crate::Slab) that lets every socket be open at once.
     pub sockets: usize,
     /// The most that the stack takes from the heap as it is made and its ports are attached.
-    /// Drivers and the plan come on top: a plan takes some 2 KiB, and 500 bytes a route.
+    /// Drivers and the plan come on top: a plan takes some 2 KiB, and 200 bytes a route.
     pub heap: usize,
 }
 
@@ -31,7 +31,7 @@ impl Limits {
             (self.neighbors, 470),
             (self.probes, 330),
             (self.waiting, 180),
-            (self.destinations.next_power_of_two(), 480),
+            (self.destinations.next_power_of_two(), 352),
             (self.reassemblies, 200 + usize::from(self.reassembly_bytes) * 65 / 64),
             (self.groups, 24),
             (self.remotes, 180),

@@ -22,7 +22,7 @@ pub struct Limits {
     /// Packets waiting for their next hop to answer. Each holds a pool buffer.
     pub waiting: usize,
     /// Destinations whose route and neighbor are remembered, for each IP version. Forwarding
-    /// remembers 16 times as many for IPv4 and 4 times for IPv6, in a smaller form.
+    /// remembers four times as many hosts on our subnets, and as many routers again.
     pub destinations: usize,
     /// Datagrams being reassembled at a time.
     pub reassemblies: usize,

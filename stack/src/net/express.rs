@@ -1,40 +1,40 @@
-//! Forwarding a burst's plain packets where they lie, once their destinations have shortcuts.
+//! Forwarding a burst's packets where they lie, once their next hops have shortcuts.
 //!
-//! This path never drops and never decides a doubtful case. A packet that is unusual in any way is
-//! left untouched for [`ingress`](super::ingress) and [`forward`](super::forward), which alone
-//! make shortcuts. So the two can differ only in speed.
+//! This path makes the same checks as the ordinary one, by calling them, but never drops. A packet
+//! that fails one, or that needs more than a new link header, is left untouched for
+//! [`ingress`](super::ingress) and [`forward`](super::forward), which alone make shortcuts.
 
-use core::net::IpAddr;
+use pollwire_pmd::ip::ethertype;
+use pollwire_pmd::{Burst, LinkAddress, MAX_BURST, Packet};
 
-use pollwire_pmd::checksum::Sum;
-use pollwire_pmd::ip::{self, IPV4_HEADER, IPV6_HEADER, Outline, ethertype};
-use pollwire_pmd::{Burst, Checksum, Flags, LinkAddress, MAX_BURST, Packet};
-
-use super::egress::ethertype_of;
-use super::forward::{count_hop, hop_limit_at, is_syn, stays_on_link};
-use super::link::{self, Likeness, Link};
+use super::Network;
+use super::ingress::check;
+use super::link::{self, Arrival, Link};
 use super::tally::Origin;
-use super::{Network, options};
+use super::way::{Next, Way};
 use crate::Discard;
-use crate::plan::{InterfaceId, PortId, is_host_address};
+use crate::plan::{InterfaceId, LastRoute, PortId};
 
 /// For each frame of a burst, the port that it has been made ready for.
 pub(super) type Exits = [Option<PortId>; MAX_BURST];
 
-/// A way from one interface to another, found open. Frames tend to come in runs that share one.
-struct Lane {
-    /// The link header that they arrive with.
-    arrival: Likeness,
-    v6: bool,
+/// What was found for the frame before. Frames tend to come in runs that share it.
+struct Lane<'a> {
+    route: LastRoute,
+    from: Link,
     to: Link,
     /// Our address on `to`.
-    ours: LinkAddress,
+    ours: &'a LinkAddress,
+    /// How often the port of `to` has changed.
+    ports_taken: u8,
+    /// The room that a port must have.
+    frames: usize,
 }
 
 impl Network {
     /// Routes what it can of `frames`, which arrived at `ours` on `port`.
     ///
-    /// If all share a lane they are queued at once. Otherwise the caller goes through them in
+    /// If all leave by one port they are queued at once. Otherwise the caller goes through them in
     /// order, and gives those that have an exit to [`send_express`](Self::send_express).
     #[inline(never)]
     pub(super) fn route_express(
@@ -44,25 +44,30 @@ impl Network {
         ours: &LinkAddress,
         exits: &mut Exits,
     ) {
-        let (mut done, count) = (0, frames.len().min(MAX_BURST));
-        while done < count {
-            let Some(lane) = self.open_lane(&frames[done], port, ours, count) else {
-                done += 1;
-                continue;
+        let id = InterfaceId { port: PortId(u8::MAX), vlan: u16::MAX };
+        let unknown = Link { id, index: u16::MAX, mtu: 0, partition: 0 };
+        let route = LastRoute::default();
+        let mut lane =
+            Lane { route, from: unknown, to: unknown, ours, ports_taken: 0, frames: frames.len() };
+        let mut routed = 0;
+        for (frame, exit) in frames.iter_mut().zip(exits) {
+            let Ok(arrival) = link::parse(frame, ours) else { continue };
+            let outcome = match arrival.kind {
+                ethertype::IPV4 => self.route::<4>(frame, port, arrival, &mut lane),
+                ethertype::IPV6 => self.route::<6>(frame, port, arrival, &mut lane),
+                _ => None,
             };
-            let run = match lane.v6 {
-                false => self.run::<IPV4_HEADER>(&mut frames[done..count], &lane),
-                true => self.run::<IPV6_HEADER>(&mut frames[done..count], &lane),
-            };
-            if run == frames.len()
-                && let Some(exit) = self.ports.get_mut(lane.to.id.port)
-            {
-                exit.append(frames);
-                self.tally.counters.forwarded += run as u64;
-                return;
+            if outcome.is_some() {
+                *exit = outcome;
+                routed += 1;
             }
-            exits[done..done + run].fill(Some(lane.to.id.port));
-            done += run.max(1);
+        }
+        if let (1, exit) = (lane.ports_taken, lane.to.id.port)
+            && routed == frames.len()
+            && let Some(exit) = self.ports.get_mut(exit)
+        {
+            exit.append(frames);
+            self.tally.counters.forwarded += routed as u64;
         }
     }
 
@@ -79,103 +84,53 @@ impl Network {
         }
     }
 
-    /// Checks all that depends on `frame`'s two interfaces, and that the exit has room for `count`.
+    /// Makes `frame` ready to leave and gives its port, or leaves it as it is.
     #[inline(always)]
-    fn open_lane(
-        &self,
-        frame: &Packet,
+    fn route<'a, const VERSION: u8>(
+        &'a self,
+        frame: &mut Packet,
         port: PortId,
-        ours: &LinkAddress,
-        count: usize,
-    ) -> Option<Lane> {
-        let arrival = link::parse(frame, ours).ok().filter(|arrival| !arrival.multicast)?;
-        let packet = frame.get(arrival.header_len..)?;
-        let (_, destination) = match arrival.kind {
-            ethertype::IPV4 => addresses::<IPV4_HEADER>(packet.first_chunk()?),
-            ethertype::IPV6 => addresses::<IPV6_HEADER>(packet.first_chunk()?),
-            _ => return None,
-        };
-        let interface = usize::from(self.ways.shortcuts().get(destination)?.interface);
-        let from = self.link(InterfaceId { port, vlan: arrival.vlan })?;
-        let to = self.link_at(interface)?;
-        let exit = self.ports.get(to.id.port)?;
-        let open = exit.status.up && exit.room() >= count && from.is_on_the_side_of(to);
-        let (arrival, v6) = (Likeness::of(frame, arrival.header_len)?, destination.is_ipv6());
-        open.then_some(Lane { arrival, v6, to, ours: exit.status.address })
-    }
-
-    /// Makes `frames` ready to leave, up to the first that is not plain or not for this `lane`.
-    ///
-    /// `HEADER` is the length of their IP header, and so says which version they are.
-    #[inline(never)]
-    fn run<const HEADER: usize>(&self, frames: &mut [Packet], lane: &Lane) -> usize {
-        let (shortcuts, plan, at) = (self.ways.shortcuts(), &*self.plan, lane.arrival.header_len());
-        let framing = usize::from(link::header_len(&lane.ours, lane.to.id.vlan));
-        for (index, frame) in frames.iter_mut().enumerate() {
-            let (flags, headroom) = (frame.flags, frame.headroom());
-            if frame.len() < at + HEADER || !lane.arrival.matches(frame) {
-                return index;
-            }
-            let packet = &mut frame[at..];
-            let Some(header) = packet.first_chunk::<HEADER>() else { return index };
-            let Some(outline) = plain_outline(header, packet.len().min(lane.to.mtu.into())) else {
-                return index;
-            };
-            let (source, destination) = addresses(header);
-            let Some(&shortcut) = shortcuts.get(destination) else { return index };
-            if shortcut.interface != lane.to.index
-                || header[hop_limit_at(&outline)] <= 1
-                || !is_host_address(source)
-                || stays_on_link(source)
-                || plan.is_forged(source)
-                || is_syn(packet, &outline)
-                || (flags != Flags::default() && !may_keep(flags, header, &outline))
-                || (!outline.v6
-                    && flags.header == Checksum::Unchecked
-                    && !Sum::of(header).is_valid())
-            {
-                return index;
-            }
-            count_hop(packet, &outline);
-            frame.reset(headroom + at - framing, framing + outline.len);
-            link::write_header(
-                frame,
-                &lane.ours,
-                lane.to.id.vlan,
-                shortcut.neighbor,
-                ethertype_of(destination),
-            );
+        Arrival { header_len, vlan, kind, multicast }: Arrival,
+        lane: &mut Lane<'a>,
+    ) -> Option<PortId> {
+        if vlan != lane.from.id.vlan {
+            lane.from = self.link(InterfaceId { port, vlan })?;
         }
-        frames.len()
+        let (mut flags, headroom) = (frame.flags, frame.headroom());
+        let packet = frame.get_mut(header_len..)?;
+        let header = check::<VERSION>(packet, &mut flags).ok()?;
+        let packet = &mut packet[..header.outline.len];
+        let shortcut =
+            *self.ways.shortcuts.get(self.heading(packet, &header, &mut lane.route)?)?;
+        if shortcut.interface != lane.to.index {
+            self.turn_to(shortcut.interface, lane)?;
+        }
+        let (from, to) = (lane.from, lane.to);
+        if packet.len() > to.mtu.into() || !self.plan.is_plausible(header.source) {
+            return None;
+        }
+        let way = Way::Out(to, Next::Neighbor(shortcut.neighbor));
+        self.admit(packet, &header, multicast, from, way).ok()?;
+        self.mark_as_forwarded(packet, &header.outline, flags, from, to);
+
+        let framing = usize::from(link::header_len(lane.ours, to.id.vlan));
+        frame.flags = flags;
+        frame.reset(headroom + header_len - framing, framing + header.outline.len);
+        link::write_header(frame, lane.ours, to.id.vlan, shortcut.neighbor, kind);
+        Some(to.id.port)
     }
-}
 
-/// Outlines a packet of at most `longest` bytes that has no options or extension headers.
-/// An IPv4 fragment is forwarded like any packet, and is not marked.
-#[inline(always)]
-fn plain_outline<const HEADER: usize>(header: &[u8; HEADER], longest: usize) -> Option<Outline> {
-    let word = |at: usize| usize::from(u16::from_be_bytes([header[at], header[at + 1]]));
-    let v6 = HEADER == IPV6_HEADER;
-    let (plain, protocol, len) = match v6 {
-        false => (header[0] == 0x45, header[9], word(2)),
-        true => (
-            header[0] >> 4 == 6 && !options::is_extension_header(header[6]),
-            header[6],
-            HEADER + word(4),
-        ),
-    };
-    let outline = Outline { v6, protocol, payload_at: HEADER, len, fragment: None };
-    (plain && (HEADER..=longest).contains(&len)).then_some(outline)
-}
-
-#[inline(always)]
-fn addresses<const HEADER: usize>(header: &[u8; HEADER]) -> (IpAddr, IpAddr) {
-    ip::addresses(header, HEADER == IPV6_HEADER)
-}
-
-/// Whether a driver's `flags` can travel on just as they are: with a whole TCP or UDP packet.
-#[inline(always)]
-fn may_keep<const HEADER: usize>(flags: Flags, header: &[u8; HEADER], outline: &Outline) -> bool {
-    let is_fragment = !outline.v6 && u16::from_be_bytes([header[6], header[7]]) & 0x3fff != 0;
-    !flags.multicast && !is_fragment && outline.transport_checksum_at().is_some()
+    /// Points `lane` at another `interface`, if that is up and has room.
+    #[inline(always)]
+    fn turn_to<'a>(&'a self, interface: u16, lane: &mut Lane<'a>) -> Option<()> {
+        let to = self.link_at(interface.into())?;
+        if to.id.port != lane.to.id.port {
+            let port = self.ports.get(to.id.port)?;
+            (port.status.up && port.room() >= lane.frames).then_some(())?;
+            lane.ours = &port.status.address;
+            lane.ports_taken += 1;
+        }
+        lane.to = to;
+        Some(())
+    }
 }

@@ -4,7 +4,7 @@ use core::net::IpAddr;
 
 use pollwire_pmd::checksum;
 use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, Outline, protocol};
-use pollwire_pmd::{Checksum, Packet};
+use pollwire_pmd::{Checksum, Flags, Packet};
 
 use super::egress::ethertype_of;
 use super::icmp::Complaint;
@@ -15,7 +15,7 @@ use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Network, options};
 use crate::Discard;
-use crate::plan::{Action, Crossing, first_match, is_scoped};
+use crate::plan::{Action, Crossing, LastRoute, Sieve, is_scoped};
 
 const TCP_HEADER: usize = 20;
 const TCP_SYN: u8 = 0x02;
@@ -25,19 +25,20 @@ impl Network {
     #[inline(always)]
     pub(super) fn forward(&mut self, mut packet: Packet, header: &Header, from: Link, way: Way) {
         let outline = &header.outline;
-        let (to, next) = match self.admit(&packet, header, from, way) {
+        let admitted = match self.plan.forwards() {
+            true => self.admit(&packet, header, packet.flags.multicast, from, way),
+            false => Err(Discard::NotForwarding),
+        };
+        let (to, next) = match admitted {
             Ok(exit) => exit,
             Err(reason) => return self.reject(packet, reason, way),
         };
         if let Next::Neighbor(neighbor) = next
-            && self.plan.forwards()
+            && let Some(heading) = self.heading(&packet, header, &mut LastRoute::default())
         {
-            self.ways.put_shortcut(header.destination, Shortcut { interface: to.index, neighbor });
+            self.ways.shortcuts.put(heading, Shortcut { interface: to.index, neighbor });
         }
-        count_hop(&mut packet, outline);
-        if is_syn(&packet, outline) && self.plan.topology().clamp_mss {
-            clamp_mss(&mut packet, *outline, from.mtu.min(to.mtu));
-        }
+        self.mark_as_forwarded(&mut packet.buffer, outline, packet.flags, from, to);
         if outline.len <= to.mtu.into() {
             self.emit(packet, ethertype_of(header.destination), to, next, Origin::Received);
         } else {
@@ -45,23 +46,18 @@ impl Network {
         }
     }
 
-    /// Decides whether a packet may go its `way`, without changing it.
+    /// Decides whether a packet may go its `way`. It came to a link's group if `multicast`.
     #[inline(always)]
-    fn admit(
+    pub(super) fn admit(
         &self,
-        packet: &Packet,
+        packet: &[u8],
         header: &Header,
+        multicast: bool,
         from: Link,
         way: Way,
     ) -> Result<(Link, Next), Discard> {
-        let (topology, outline) = (self.plan.topology(), &header.outline);
-        if !(cfg!(feature = "forwarding") && topology.forwarding) {
-            return Err(Discard::NotForwarding);
-        }
-        if packet.flags.multicast
-            || stays_on_link(header.source)
-            || stays_on_link(header.destination)
-        {
+        let outline = &header.outline;
+        if multicast || stays_on_link(header.source) || stays_on_link(header.destination) {
             return Err(Discard::Martian);
         }
         let (to, next) = match way {
@@ -73,9 +69,9 @@ impl Network {
         if outline.has_options() && !options::may_forward(packet, *outline) {
             return Err(Discard::ForbiddenOption);
         }
-        let verdict = match topology.rules.is_empty() {
-            true => None,
-            false => self.consult_rules(packet, *header, from, to)?,
+        let verdict = match self.plan.sieve() {
+            Some(sieve) => consult(sieve, packet, header, from, to)?,
+            None => None,
         };
         match verdict {
             Some(Action::Deny) => return Err(Discard::DeniedByRule),
@@ -91,30 +87,20 @@ impl Network {
         Ok((to, next))
     }
 
-    #[inline(never)]
-    fn consult_rules(
+    /// Counts the hop of an admitted packet, and sees that a connection's segments will fit.
+    #[inline(always)]
+    pub(super) fn mark_as_forwarded(
         &self,
-        packet: &[u8],
-        Header { outline, source, destination }: Header,
+        packet: &mut [u8],
+        outline: &Outline,
+        flags: Flags,
         from: Link,
         to: Link,
-    ) -> Result<Option<Action>, Discard> {
-        let protocol = outline.protocol;
-        let ports = match (protocol, outline.fragment.map_or(0, |fragment| fragment.offset)) {
-            (protocol::TCP | protocol::UDP, 0) => {
-                let ports = packet[outline.payload_at..].first_chunk();
-                let &[a, b, c, d] = ports.ok_or(Discard::Malformed)?;
-                Some((u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])))
-            }
-            // Fragments cut so as to hide the header that rules look at (RFC 1858, RFC 7112).
-            (protocol::TCP, 8) => return Err(Discard::BadFragment),
-            _ if outline.v6 && options::is_extension_header(protocol) => {
-                return Err(Discard::BadFragment);
-            }
-            _ => None,
-        };
-        let crossing = Crossing { from: from.id, to: to.id, source, destination, protocol, ports };
-        Ok(first_match(&self.plan.topology().rules, &crossing))
+    ) {
+        count_hop(packet, outline);
+        if is_syn(packet, outline) && self.plan.topology().clamp_mss {
+            clamp_mss(packet, *outline, flags, from.mtu.min(to.mtu));
+        }
     }
 
     /// Drops a packet that was not admitted, and tells its sender where that helps.
@@ -131,25 +117,52 @@ impl Network {
     }
 }
 
+/// What the rules say of a packet.
+#[inline(always)]
+fn consult(
+    sieve: &Sieve,
+    packet: &[u8],
+    &Header { outline, source, destination }: &Header,
+    from: Link,
+    to: Link,
+) -> Result<Option<Action>, Discard> {
+    let protocol = outline.protocol;
+    let ports = match (protocol, outline.fragment.map_or(0, |fragment| fragment.offset)) {
+        (protocol::TCP | protocol::UDP, 0) => {
+            let ports = packet[outline.payload_at..].first_chunk();
+            let &[a, b, c, d] = ports.ok_or(Discard::Malformed)?;
+            Some((u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])))
+        }
+        // Fragments cut so as to hide the header that rules look at (RFC 1858, RFC 7112).
+        (protocol::TCP, 8) => return Err(Discard::BadFragment),
+        _ if outline.v6 && options::is_extension_header(protocol) => {
+            return Err(Discard::BadFragment);
+        }
+        _ => None,
+    };
+    let (from, to) = (from.index, to.index);
+    Ok(sieve.judge(&Crossing { from, to, source, destination, protocol, ports }))
+}
+
 /// Link-local addresses of either version (RFC 3927 §2.7, RFC 4291 §2.5.6).
 #[inline(always)]
-pub(super) fn stays_on_link(address: IpAddr) -> bool {
+fn stays_on_link(address: IpAddr) -> bool {
     is_scoped(address) || matches!(address, IpAddr::V4(address) if address.is_link_local())
 }
 
 #[inline(always)]
-pub(super) fn hop_limit_at(outline: &Outline) -> usize {
+fn hop_limit_at(outline: &Outline) -> usize {
     if outline.v6 { 7 } else { 8 }
 }
 
 #[inline(always)]
-pub(super) fn is_syn(packet: &[u8], outline: &Outline) -> bool {
+fn is_syn(packet: &[u8], outline: &Outline) -> bool {
     outline.protocol == protocol::TCP
         && packet.get(outline.payload_at + 13).is_some_and(|flags| flags & TCP_SYN != 0)
 }
 
 #[inline(always)]
-pub(super) fn count_hop(packet: &mut [u8], outline: &Outline) {
+fn count_hop(packet: &mut [u8], outline: &Outline) {
     if outline.v6 {
         packet[7] -= 1;
     } else if let Some([.., ttl, _, high, low]) = packet.first_chunk_mut::<12>() {
@@ -163,7 +176,7 @@ pub(super) fn count_hop(packet: &mut [u8], outline: &Outline) {
 
 /// Lowers a SYN's maximum segment size so that neither end needs to discover `mtu`.
 #[cold]
-fn clamp_mss(packet: &mut Packet, outline: Outline, mtu: u16) {
+fn clamp_mss(packet: &mut [u8], outline: Outline, flags: Flags, mtu: u16) {
     const MSS: u8 = 2;
     let Some(checksum_at) = outline.transport_checksum_at() else { return };
     let ip_header = if outline.v6 { IPV6_HEADER } else { IPV4_HEADER };
@@ -181,7 +194,7 @@ fn clamp_mss(packet: &mut Packet, outline: Outline, mtu: u16) {
     };
     let mut new = limit.to_be_bytes();
     packet[at..at + 2].copy_from_slice(&new);
-    if packet.flags.transport != Checksum::Unfilled {
+    if flags.transport != Checksum::Unfilled {
         // After an odd number of padding bytes, the value straddles two words of the sum.
         if at % 2 == 1 {
             old.reverse();

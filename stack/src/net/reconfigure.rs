@@ -6,12 +6,12 @@ use alloc::sync::Arc;
 use core::mem;
 use core::net::IpAddr;
 
-use pollwire_pmd::{LinkKind, Queue, Status};
+use pollwire_pmd::{LinkAddress, LinkKind, Queue, Status};
 
 use super::Network;
 use super::mail::Letter;
 use super::ports::Attachment;
-use crate::plan::{IPV6_MIN_MTU, Interface, Plan, PortId, StaticNeighbor};
+use crate::plan::{Hop, IPV6_MIN_MTU, Interface, Plan, PortId};
 use crate::{Discard, PortCounters};
 
 /// Why a plan does not suit the ports that it would run on.
@@ -37,12 +37,16 @@ impl Network {
     pub(crate) fn attach(&mut self, id: PortId, queue: Option<Box<dyn Queue>>, status: Status) {
         self.detach(id);
         self.ports.insert(id, Attachment::new(queue, status, &self.limits, self.cores()));
-        self.install_static_neighbors();
+        for &(hop, link) in
+            self.plan.clone().statics().iter().filter(|it| it.0.interface.port == id)
+        {
+            self.pin_neighbor(hop, link);
+        }
         self.link_changed(id);
     }
 
     pub(crate) fn detach(&mut self, id: PortId) {
-        self.forget_neighbors(|hop, _| hop.interface.port == id);
+        self.forget_neighbors(|hop| hop.interface.port == id);
         if let Some(port) = self.ports.remove(id) {
             self.tally.counters.unsent[Discard::LinkDown] += port.outgoing.len() as u64;
         }
@@ -113,9 +117,8 @@ impl Network {
                 return Err(Misfit::VlanOnFabric(name()));
             }
         }
-        for &StaticNeighbor { address, link } in &topology.neighbors {
-            let port = plan.interface_toward(address).and_then(|id| self.ports.get(id.port));
-            if let Some(kind) = port.map(|port| port.status.address.kind())
+        for &(Hop { interface, address }, link) in plan.statics() {
+            if let Some(kind) = self.ports.get(interface.port).map(|it| it.status.address.kind())
                 && kind != link.kind()
             {
                 return Err(Misfit::WrongLinkAddress { address, len: kind.address_len() });
@@ -124,20 +127,23 @@ impl Network {
         Ok(())
     }
 
+    /// Traffic waits meanwhile, so only what has changed is touched.
     pub(crate) fn apply(&mut self, plan: Arc<Plan>) -> Arc<Plan> {
         let old = mem::replace(&mut self.plan, plan.clone());
-        let (before, after) = (old.topology(), plan.topology());
+        let (before, after) = (&old.topology().interfaces, &plan.topology().interfaces);
         self.ways.clear();
-        // A change of routes or rules alone, the usual kind, leaves the tables untouched.
-        let same_statics = before.neighbors == after.neighbors;
-        if same_statics && before.interfaces == after.interfaces {
+        if old.statics() != plan.statics() {
+            left_out(&old, &plan).for_each(|&(hop, _)| self.remove_neighbor(hop));
+            left_out(&plan, &old).for_each(|&(hop, link)| self.pin_neighbor(hop, link));
+        }
+        if before == after {
             return old;
         }
-        self.forget_neighbors(|hop, is_static| {
-            (is_static && !same_statics)
-                || !plan.interface(hop.interface).is_some_and(|link| link.is_on_link(hop.address))
-        });
-        self.install_static_neighbors();
+        if before.iter().any(|interface| has_more_than_in(interface, &plan)) {
+            self.forget_neighbors(|hop| {
+                !plan.interface(hop.interface).is_some_and(|link| link.is_on_link(hop.address))
+            });
+        }
         if self.leads() {
             for id in self.ports.ids() {
                 self.subscribe(id);
@@ -145,12 +151,8 @@ impl Network {
                 let joinable = self.groups.room();
                 self.ports.get_mut(id).into_iter().for_each(|port| port.joined.reserve(joinable));
             }
-            let has_gained = |now: &&Interface| {
-                let had =
-                    |ours| old.interface(now.id).is_some_and(|was| was.addresses.contains(ours));
-                !now.addresses.iter().all(had)
-            };
-            after.interfaces.iter().filter(has_gained).for_each(|link| self.announce(link.id.port));
+            let gainers = after.iter().filter(|interface| has_more_than_in(interface, &old));
+            gainers.for_each(|interface| self.announce(interface.id.port));
         }
         old
     }
@@ -163,4 +165,19 @@ impl Network {
     pub(crate) fn queues(&self) -> impl Iterator<Item = &dyn Queue> {
         self.ports.iter().filter_map(|port| port.queue.as_deref())
     }
+}
+
+/// The static neighbors of `plan` that `other` lacks, or has at another link address.
+fn left_out<'a>(plan: &'a Plan, other: &'a Plan) -> impl Iterator<Item = &'a (Hop, LinkAddress)> {
+    let mut others = other.statics().iter().peekable();
+    plan.statics().iter().filter(move |ours| {
+        while others.next_if(|theirs| theirs.0 != ours.0 && theirs.0 < ours.0).is_some() {}
+        others.next_if_eq(ours).is_none()
+    })
+}
+
+/// Whether `interface` has an address that it lacks in the `other` plan.
+fn has_more_than_in(interface: &Interface, other: &Plan) -> bool {
+    let theirs = other.interface(interface.id).map_or(&[][..], |it| &it.addresses);
+    interface.addresses != theirs && !interface.addresses.iter().all(|ours| theirs.contains(ours))
 }

@@ -1,4 +1,4 @@
-//! The exits of the destinations that have been forwarded to, packed so that many stay in cache.
+//! The exits of the neighbors that have been forwarded to, packed so that many stay in cache.
 
 use alloc::boxed::Box;
 use alloc::vec;
@@ -10,7 +10,16 @@ use super::link::Adjacency;
 /// How many entries an address can choose from. For IPv4 they fill one cache line.
 const WAYS: usize = 4;
 
-/// Where a destination's packets leave, and to whom.
+/// The neighbor that the routing table sends a packet to.
+#[derive(Clone, Copy)]
+pub(super) enum Heading {
+    /// The destination itself, on one of our subnets.
+    Host(IpAddr),
+    /// A place among the plan's hops. However many destinations lie beyond, it is one entry.
+    Router(u32),
+}
+
+/// Where a neighbor's packets leave, and how they are addressed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Shortcut {
     /// A place among the plan's interfaces.
@@ -71,31 +80,43 @@ impl<A: Copy + Default + PartialEq> Table<A> {
 pub(super) struct Shortcuts {
     ipv4: Table<[u8; 4]>,
     ipv6: Table<[u8; 16]>,
+    routers: Table<u32>,
     /// Entries of any other epoch are void.
     epoch: u32,
 }
 
 impl Shortcuts {
     pub(super) fn new(destinations: usize) -> Self {
-        Self { ipv4: Table::new(16 * destinations), ipv6: Table::new(4 * destinations), epoch: 1 }
-    }
-
-    #[inline(always)]
-    pub(super) fn get(&self, to: IpAddr) -> Option<&Shortcut> {
-        match to {
-            IpAddr::V4(address) => self.ipv4.get(address.octets(), place(to), self.epoch),
-            IpAddr::V6(address) => self.ipv6.get(address.octets(), place(to), self.epoch),
+        let count = 4 * destinations;
+        Self {
+            ipv4: Table::new(count),
+            ipv6: Table::new(count),
+            routers: Table::new(count),
+            epoch: 1,
         }
     }
 
-    pub(super) fn put(&mut self, to: IpAddr, shortcut: Shortcut) {
+    #[inline(always)]
+    pub(super) fn get(&self, heading: Heading) -> Option<&Shortcut> {
+        match heading {
+            Heading::Host(to @ IpAddr::V4(it)) => self.ipv4.get(it.octets(), place(to), self.epoch),
+            Heading::Host(to @ IpAddr::V6(it)) => self.ipv6.get(it.octets(), place(to), self.epoch),
+            Heading::Router(hop) => self.routers.get(hop, hop as usize, self.epoch),
+        }
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, heading: Heading, shortcut: Shortcut) {
         let epoch = self.epoch;
-        match to {
-            IpAddr::V4(address) => {
-                self.ipv4.put(Entry { address: address.octets(), epoch, shortcut }, place(to))
+        match heading {
+            Heading::Host(to @ IpAddr::V4(it)) => {
+                self.ipv4.put(Entry { address: it.octets(), epoch, shortcut }, place(to))
             }
-            IpAddr::V6(address) => {
-                self.ipv6.put(Entry { address: address.octets(), epoch, shortcut }, place(to))
+            Heading::Host(to @ IpAddr::V6(it)) => {
+                self.ipv6.put(Entry { address: it.octets(), epoch, shortcut }, place(to))
+            }
+            Heading::Router(hop) => {
+                self.routers.put(Entry { address: hop, epoch, shortcut }, hop as usize)
             }
         }
     }
@@ -106,6 +127,7 @@ impl Shortcuts {
         if self.epoch == 0 {
             self.ipv4.0.fill(Set::default());
             self.ipv6.0.fill(Set::default());
+            self.routers.0.fill(Set::default());
             self.epoch = 1;
         }
     }
@@ -116,5 +138,5 @@ impl Shortcuts {
 #[inline(always)]
 fn place(address: IpAddr) -> usize {
     let bits = fold(address);
-    bits.wrapping_add((bits >> 18).wrapping_mul(0x9e37_79b1) >> 8) as usize
+    bits.wrapping_add((bits >> 16).wrapping_mul(0x9e37_79b1) >> 8) as usize
 }

@@ -6,11 +6,14 @@ use core::net::{IpAddr, Ipv6Addr};
 use pollwire_pmd::LinkAddress;
 use pollwire_pmd::ip::protocol;
 
-use super::Network;
 use super::ingress::Header;
 use super::link::{Adjacency, Link};
+use super::shortcuts::Heading;
+use super::{Network, fold};
 use crate::Discard;
-use crate::plan::{Hop, Interface, InterfaceId, Target, is_host_address, is_scoped};
+use crate::plan::{
+    Hop, Interface, InterfaceId, LastRoute, Leaf, Target, is_host_address, is_scoped,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Way {
@@ -30,6 +33,12 @@ pub(super) enum Next {
 
 /// What keeps a packet on one of several equal-cost paths, beside its destination.
 pub(super) type Flow = Option<(IpAddr, u32)>;
+
+/// Whether the routing table has a say about `address`.
+#[inline(always)]
+fn is_routed(address: IpAddr) -> bool {
+    is_host_address(address) && !is_scoped(address)
+}
 
 impl Header {
     /// Only TCP's ports count. A UDP flow may mix whole datagrams with fragments, which have none.
@@ -53,7 +62,7 @@ impl Network {
 
     #[inline(never)]
     fn find_way(&mut self, to: IpAddr, flow: Flow) -> Way {
-        let way = if is_host_address(to) && !is_scoped(to) {
+        let way = if is_routed(to) {
             match self.plan.route(to) {
                 None => Way::Nowhere(Discard::NoRoute),
                 Some(Target::Local) => Way::Local,
@@ -71,10 +80,37 @@ impl Network {
         way
     }
 
+    /// The neighbor that a packet is for, if it is for one. The same heading has the same way.
+    #[inline(always)]
+    pub(super) fn heading(
+        &self,
+        packet: &[u8],
+        header: &Header,
+        last: &mut LastRoute,
+    ) -> Option<Heading> {
+        let to = Some(header.destination).filter(|&to| is_routed(to))?;
+        match self.plan.leaf(to, last) {
+            Leaf::Connected(_) => Some(Heading::Host(to)),
+            Leaf::Via { first, count: 1 } => Some(Heading::Router(first)),
+            Leaf::Via { first, count } => {
+                Some(Heading::Router(first + self.spread(count.into(), to, header.flow(packet))))
+            }
+            _ => None,
+        }
+    }
+
+    /// Which of `count` equal-cost paths a flow takes.
+    #[inline(always)]
+    fn spread(&self, count: u64, to: IpAddr, flow: Flow) -> u32 {
+        let (source, ports) = flow.map_or((0, 0), |(source, ports)| (fold(source), ports));
+        let hash = self.hasher.hash_one((fold(to), source, ports));
+        // One round of the hash leaves patterns among neighboring addresses.
+        (((self.hasher.hash_one(hash) >> 32) * count) >> 32) as u32
+    }
+
     /// Picks a flow's next hop. If that one's link is down, the flow takes the next that is up.
     fn choose(&self, hops: &[Hop], to: IpAddr, flow: Flow) -> Hop {
-        let hash = self.hasher.hash_one((to, flow)) >> 32;
-        let (before, from) = hops.split_at(((hash * hops.len() as u64) >> 32) as usize);
+        let (before, from) = hops.split_at(self.spread(hops.len() as u64, to, flow) as usize);
         let is_up =
             |hop: &&Hop| self.ports.get(hop.interface.port).is_some_and(|port| port.status.up);
         *from.iter().chain(before).find(is_up).unwrap_or(&from[0])

@@ -5,7 +5,7 @@ use alloc::vec;
 use core::net::IpAddr;
 
 use super::fold;
-use super::shortcuts::{Shortcut, Shortcuts};
+use super::shortcuts::Shortcuts;
 use super::way::Way;
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ struct Entry<A> {
 pub(super) struct WayCache {
     ipv4: Box<[Entry<[u8; 4]>]>,
     ipv6: Box<[Entry<[u8; 16]>]>,
-    shortcuts: Shortcuts,
+    pub(super) shortcuts: Shortcuts,
     /// Entries of any other epoch are void.
     epoch: u32,
 }
@@ -63,19 +63,6 @@ impl WayCache {
             IpAddr::V6(address) => {
                 self.ipv6[place] = Entry { address: address.octets(), epoch, way }
             }
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn shortcuts(&self) -> &Shortcuts {
-        &self.shortcuts
-    }
-
-    /// Makes a shortcut, unless the way is one that is never cached because it depends on the flow.
-    #[inline(never)]
-    pub(super) fn put_shortcut(&mut self, address: IpAddr, shortcut: Shortcut) {
-        if self.get(address).is_some() {
-            self.shortcuts.put(address, shortcut);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Checks a topology and arranges it into a plan.
 
+use alloc::vec;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
@@ -8,10 +9,11 @@ use indexmap::IndexMap;
 use ipnet::IpNet;
 use pollwire_pmd::ip::protocol;
 
+use super::routes::Routes;
 use super::{
-    Hop, Interface, Item, Leaf, MAX_ADDRESSES, MAX_INTERFACES, MAX_NEXT_HOPS, MAX_ROUTES,
-    MAX_RULES, NextHop, Plan, PlanError, Problem, Route, Rule, Topology, is_host_address,
-    is_scoped, last_byte,
+    Hop, Interface, InterfaceId, Item, Leaf, MAX_ADDRESSES, MAX_INTERFACES, MAX_NEXT_HOPS,
+    MAX_ROUTES, MAX_RULES, NextHop, Plan, PlanError, Problem, Route, Rule, Sieve, Topology,
+    is_host_address, is_scoped, last_byte,
 };
 
 /// Every IPv4 host takes this much in one piece (RFC 791).
@@ -34,14 +36,16 @@ impl Plan {
         for index in 0..topology.interfaces.len() {
             draft.add_interface(index)?;
         }
-        let mut seen = Leaves::default();
+        let (mut seen, mut statics) = (Prefixes::default(), Vec::new());
         for (index, neighbor) in topology.neighbors.iter().enumerate() {
             let at = |problem: Problem| problem.at(Item::Neighbor(index));
             let hop = draft.locate(neighbor.address.into()).map_err(at)?;
             require(!neighbor.link.is_multicast(), || Problem::GroupLinkAddress).map_err(at)?;
-            let before = seen.insert(hop.address.into(), Leaf::Connected(hop.interface));
+            let before = seen.insert(hop.address.into(), NOWHERE);
             require(before.is_none(), || Problem::SameAddress(neighbor.address)).map_err(at)?;
+            statics.push((hop, neighbor.link));
         }
+        statics.sort_unstable_by_key(|&(hop, _)| hop);
         for (index, route) in topology.routes.iter().enumerate() {
             draft.add_route(index, route)?;
         }
@@ -49,24 +53,29 @@ impl Plan {
             draft.check_rule(rule).map_err(|problem| problem.at(Item::Rule(index)))?;
         }
 
-        let Draft { leaves, hops, .. } = draft;
-        let (mut ipv4, mut ipv6, mut own_last_bytes) = (Vec::new(), Vec::new(), [0; 8]);
-        for (prefix, leaf) in leaves {
-            if matches!(leaf, Leaf::Local | Leaf::Broadcast(_)) {
-                let last = usize::from(last_byte(prefix.addr()));
-                own_last_bytes[last / 32] |= 1 << (last % 32);
-            }
-            match prefix {
-                IpNet::V4(prefix) => ipv4.push(((prefix.addr(), prefix.prefix_len()), leaf)),
-                IpNet::V6(prefix) => ipv6.push(((prefix.addr(), prefix.prefix_len()), leaf)),
-            }
-        }
+        let Draft { prefixes, leaves, hops, own_last_bytes, .. } = draft;
+        let routes = Routes::new(prefixes.into_iter().collect(), leaves);
         topology.interfaces.sort_unstable_by_key(|interface| interface.id);
-        let ipv4 = ipv4.into_iter().collect();
-        let ipv6 =
-            if cfg!(feature = "ipv6") { ipv6.into_iter().collect() } else { Default::default() };
-        Ok(Self { topology, ipv4, ipv6, hops, own_last_bytes })
+        let places = places_of(&topology.interfaces);
+        let mut plan =
+            Self { topology, places, routes, hops, statics, sieve: None, own_last_bytes };
+        if plan.forwards() && !plan.topology.rules.is_empty() {
+            plan.sieve = Some(Sieve::new(&plan.topology.rules, |id| plan.index_of(id)));
+        }
+        Ok(plan)
     }
+}
+
+/// The places of some sorted `interfaces`, by port and then by VLAN.
+fn places_of(interfaces: &[Interface]) -> Vec<Vec<Option<u16>>> {
+    let mut places: Vec<Vec<_>> = Vec::new();
+    for (place, Interface { id, .. }) in (0..).zip(interfaces) {
+        let port = usize::from(id.port.0);
+        places.resize_with(port + 1, Vec::new);
+        places[port].resize(id.vlan.into(), None);
+        places[port].push(Some(place));
+    }
+    places
 }
 
 fn require(holds: bool, problem: impl FnOnce() -> Problem) -> Result<(), Problem> {
@@ -88,25 +97,39 @@ fn broadcast_of(subnet: IpNet) -> Option<IpAddr> {
     (subnet.addr().is_ipv4() && subnet.prefix_len() < 31).then(|| subnet.broadcast())
 }
 
-type Leaves = IndexMap<IpNet, Leaf, FixedState>;
+/// Each prefix's place among the leaves.
+type Prefixes = IndexMap<IpNet, u32, FixedState>;
+const NOWHERE: u32 = 0;
+const LOCAL: u32 = 1;
 
+#[derive(Default)]
 struct Draft<'a> {
     interfaces: &'a [Interface],
+    by_name: IndexMap<&'a str, (), FixedState>,
+    by_id: IndexMap<InterfaceId, &'a Interface, FixedState>,
     /// The widest subnets so far, which never overlap, in order, with their interfaces.
     subnets: Vec<(IpNet, &'a Interface)>,
-    leaves: Leaves,
+    prefixes: Prefixes,
+    leaves: Vec<Leaf>,
+    /// The leaf of each list of next hops.
+    by_via: IndexMap<&'a [NextHop], u32, FixedState>,
     hops: Vec<Hop>,
+    own_last_bytes: [u32; 8],
 }
 
 impl<'a> Draft<'a> {
     fn new(interfaces: &'a [Interface]) -> Self {
-        Self { interfaces, subnets: Vec::new(), leaves: Leaves::default(), hops: Vec::new() }
+        Self { interfaces, leaves: vec![Leaf::Nowhere, Leaf::Local], ..Self::default() }
+    }
+
+    fn add_leaf(&mut self, leaf: Leaf) -> u32 {
+        self.leaves.push(leaf);
+        self.leaves.len() as u32 - 1
     }
 
     fn add_interface(&mut self, index: usize) -> Result<(), PlanError> {
         let interface = &self.interfaces[index];
-        self.check_interface(interface, &self.interfaces[..index])
-            .map_err(|problem| problem.at(Item::Interface(index)))?;
+        self.enrol(interface).map_err(|problem| problem.at(Item::Interface(index)))?;
         within("addresses", interface.addresses.len(), MAX_ADDRESSES, |n| Item::Address(index, n))?;
         for (position, &address) in interface.addresses.iter().enumerate() {
             self.add_address(interface, address)
@@ -115,10 +138,11 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn check_interface(&self, interface: &Interface, earlier: &[Interface]) -> Result<(), Problem> {
-        for other in earlier {
-            require(other.name != interface.name, || Problem::SameName(other.name.clone()))?;
-            require(other.id != interface.id, || Problem::SameLink(other.name.clone()))?;
+    fn enrol(&mut self, interface: &'a Interface) -> Result<(), Problem> {
+        let namesake = self.by_name.insert(&interface.name, ());
+        require(namesake.is_none(), || Problem::SameName(interface.name.clone()))?;
+        if let Some(other) = self.by_id.insert(interface.id, interface) {
+            return Err(Problem::SameLink(other.name.clone()));
         }
         require(cfg!(feature = "ipv6") || !interface.has_ipv6(), || Problem::NotBuilt("ipv6"))?;
         require(interface.id.vlan < 4095, || Problem::BadVlan(interface.id.vlan))?;
@@ -137,11 +161,16 @@ impl<'a> Draft<'a> {
             return Ok(());
         }
         self.claim(subnet, interface)?;
-        let before = self.leaves.insert(address.into(), Leaf::Local);
-        require(!matches!(before, Some(Leaf::Local)), || Problem::SameAddress(address))?;
-        self.leaves.entry(subnet).or_insert(Leaf::Connected(interface.id));
+        let before = self.prefixes.insert(address.into(), LOCAL);
+        require(before != Some(LOCAL), || Problem::SameAddress(address))?;
+        let connected = self.add_leaf(Leaf::Connected(interface.id));
+        self.prefixes.entry(subnet).or_insert(connected);
         if let Some(broadcast) = broadcast {
-            self.leaves.entry(broadcast.into()).or_insert(Leaf::Broadcast(interface.id));
+            let leaf = self.add_leaf(Leaf::Broadcast(interface.id));
+            self.prefixes.entry(broadcast.into()).or_insert(leaf);
+        }
+        for last in broadcast.into_iter().chain([address]).map(last_byte) {
+            self.own_last_bytes[usize::from(last / 32)] |= 1 << (last % 32);
         }
         Ok(())
     }
@@ -170,36 +199,50 @@ impl<'a> Draft<'a> {
         &self.subnets[..self.subnets.partition_point(|(subnet, _)| subnet.addr() <= address)]
     }
 
-    fn add_route(&mut self, index: usize, route: &Route) -> Result<(), PlanError> {
-        let (to, first) = (route.to, self.hops.len());
-        let at_route = |problem: Problem| problem.at(Item::Route(index));
+    fn add_route(&mut self, index: usize, Route { to, via }: &'a Route) -> Result<(), PlanError> {
+        let (to, at_route) = (*to, |problem: Problem| problem.at(Item::Route(index)));
         require(to == to.trunc(), || Problem::HostBits(to)).map_err(at_route)?;
-        within("next hops", route.via.len(), MAX_NEXT_HOPS, |hop| Item::NextHop(index, hop))?;
-        for (position, &next) in route.via.iter().enumerate() {
+        within("next hops", via.len(), MAX_NEXT_HOPS, |hop| Item::NextHop(index, hop))?;
+        if let Some(odd) = via.iter().position(|it| it.address.is_ipv4() != to.addr().is_ipv4()) {
+            let hop = via[odd].address;
+            return Err(Problem::OtherVersion { hop, to }.at(Item::NextHop(index, odd)));
+        }
+        let leaf = match self.by_via.get(&via[..]) {
+            Some(&leaf) => leaf,
+            None if via.is_empty() => NOWHERE,
+            None => self.add_hops(index, via)?,
+        };
+        match self.prefixes.insert(to, leaf).map(|before| self.leaves[before as usize]) {
+            None => Ok(()),
+            Some(Leaf::Via { .. } | Leaf::Nowhere) => Err(at_route(Problem::SameRoute(to))),
+            Some(_) => Err(at_route(Problem::Connected(to))),
+        }
+    }
+
+    /// Makes a leaf for the next hops of route number `index`.
+    fn add_hops(&mut self, index: usize, via: &'a [NextHop]) -> Result<u32, PlanError> {
+        let first = self.hops.len();
+        for (position, &next) in via.iter().enumerate() {
             let at_hop = |problem: Problem| problem.at(Item::NextHop(index, position));
-            let alike = next.address.is_ipv4() == to.addr().is_ipv4();
-            require(alike, || Problem::OtherVersion { hop: next.address, to }).map_err(at_hop)?;
             let hop = self.locate(next).map_err(at_hop)?;
             require(!self.hops[first..].contains(&hop), || Problem::SameAddress(hop.address))
                 .map_err(at_hop)?;
             self.hops.push(hop);
         }
-        let leaf = Leaf::Via { first: first as u32, count: route.via.len() as u8 };
-        match self.leaves.insert(to, leaf) {
-            None => Ok(()),
-            Some(Leaf::Via { .. }) => Err(at_route(Problem::SameRoute(to))),
-            Some(_) => Err(at_route(Problem::Connected(to))),
-        }
+        let leaf = self.add_leaf(Leaf::Via { first: first as u32, count: via.len() as u8 });
+        self.by_via.insert(via, leaf);
+        Ok(leaf)
     }
 
     /// Finds the link that a neighbor is on.
     fn locate(&self, NextHop { address, interface: named }: NextHop) -> Result<Hop, Problem> {
-        let ours = self.leaves.get(&IpNet::from(address));
+        let ours = self.prefixes.get(&IpNet::from(address)).map(|&it| self.leaves[it as usize]);
         let ours = matches!(ours, Some(Leaf::Local | Leaf::Broadcast(_)));
         require(!ours, || Problem::NotANeighbor(address))?;
-        let fits =
-            |link: &&Interface| named.is_none_or(|id| id == link.id) && link.is_on_link(address);
-        let link = if is_scoped(address) {
+        let fits = |link: &&Interface| link.is_on_link(address);
+        let link = if let Some(id) = named {
+            self.by_id.get(&id).copied().filter(fits)
+        } else if is_scoped(address) {
             let mut links = self.interfaces.iter().filter(fits);
             let first = links.next();
             require(links.next().is_none(), || Problem::AmbiguousScope(address))?;
@@ -212,8 +255,7 @@ impl<'a> Draft<'a> {
 
     fn check_rule(&self, rule: &Rule) -> Result<(), Problem> {
         for id in [rule.from, rule.to].into_iter().flatten() {
-            let exists = self.interfaces.iter().any(|interface| interface.id == id);
-            require(exists, || Problem::NoSuchInterface)?;
+            require(self.by_id.contains_key(&id), || Problem::NoSuchInterface)?;
         }
         for prefix in [rule.source, rule.destination].into_iter().flatten() {
             require(prefix == prefix.trunc(), || Problem::HostBits(prefix))?;

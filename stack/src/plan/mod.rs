@@ -5,31 +5,31 @@
 
 mod build;
 mod error;
+mod ids;
+mod limits;
+mod ranges;
+mod routes;
 mod rules;
+mod sieve;
 mod topology;
 
 use alloc::vec::Vec;
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::IpAddr;
 
-use poptrie::Poptrie;
+use ipnet::IpNet;
+use pollwire_pmd::LinkAddress;
 
 pub(crate) use build::IPV4_MIN_MTU;
 pub use build::IPV6_MIN_MTU;
 pub use error::{Item, PlanError, Problem};
+use ids::last_byte;
+pub use ids::{InterfaceId, PortId};
+pub(crate) use ids::{is_host_address, is_scoped};
+pub use limits::{MAX_ADDRESSES, MAX_INTERFACES, MAX_NEXT_HOPS, MAX_ROUTES, MAX_RULES};
+pub(crate) use routes::{LastRoute, Leaf};
 pub use rules::{Action, Rule};
-pub(crate) use rules::{Crossing, first_match};
-pub use topology::{Interface, InterfaceId, NextHop, PortId, Route, StaticNeighbor, Topology};
-
-/// The most interfaces in a plan.
-pub const MAX_INTERFACES: usize = 4096;
-/// The most addresses on one interface.
-pub const MAX_ADDRESSES: usize = 256;
-/// The most routes in a plan.
-pub const MAX_ROUTES: usize = 2_000_000;
-/// The most equal-cost next hops of one route.
-pub const MAX_NEXT_HOPS: usize = 64;
-/// The most rules in a plan. They are tried in order, so each costs time.
-pub const MAX_RULES: usize = 1024;
+pub(crate) use sieve::{Crossing, Sieve};
+pub use topology::{Interface, NextHop, Route, StaticNeighbor, Topology};
 
 /// Where the routing table sends a destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub enum Target<'a> {
 }
 
 /// An address on a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hop {
     /// The link.
     pub interface: InterfaceId,
@@ -53,23 +53,19 @@ pub struct Hop {
     pub address: IpAddr,
 }
 
-/// A [`Target`] as the tries store it.
-#[derive(Clone, Copy, Debug)]
-enum Leaf {
-    Local,
-    Broadcast(InterfaceId),
-    Connected(InterfaceId),
-    Via { first: u32, count: u8 },
-}
-
 /// A checked [`Topology`], arranged for lookups.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// With the interfaces sorted by id.
     topology: Topology,
-    ipv4: Poptrie<(Ipv4Addr, u8), Leaf>,
-    ipv6: Poptrie<(Ipv6Addr, u8), Leaf>,
+    /// By port and then by VLAN, each interface's place among them.
+    places: Vec<Vec<Option<u16>>>,
+    routes: routes::Routes,
     hops: Vec<Hop>,
+    /// The static neighbors, in order.
+    statics: Vec<(Hop, LinkAddress)>,
+    /// The rules, if there are any.
+    sieve: Option<Sieve>,
     /// A bit for each last byte that our own and our subnets' broadcast addresses have.
     own_last_bytes: [u32; 8],
 }
@@ -87,23 +83,34 @@ impl Plan {
 
     #[inline]
     pub(crate) fn index_of(&self, id: InterfaceId) -> Option<usize> {
-        self.topology.interfaces.binary_search_by_key(&id, |interface| interface.id).ok()
+        let place = self.places.get(usize::from(id.port.0))?.get(usize::from(id.vlan))?;
+        place.map(usize::from)
     }
 
     /// The longest-prefix match for `destination`.
-    #[inline]
     pub fn route(&self, destination: IpAddr) -> Option<Target<'_>> {
-        let leaf = match destination {
-            IpAddr::V4(address) => self.ipv4.lookup(address),
-            IpAddr::V6(address) => self.ipv6.lookup(address),
-        };
-        Some(match *leaf? {
+        Some(match self.leaf(destination, &mut LastRoute::default()) {
+            Leaf::Nowhere => return None,
             Leaf::Local => Target::Local,
             Leaf::Broadcast(interface) => Target::Broadcast(interface),
             Leaf::Connected(interface) => Target::Connected(interface),
-            Leaf::Via { count: 0, .. } => return None,
             Leaf::Via { first, count } => Target::Via(&self.hops[first as usize..][..count.into()]),
         })
+    }
+
+    /// The same match as the table stores it. `last` must have been used with no other plan.
+    #[inline(always)]
+    pub(crate) fn leaf(&self, destination: IpAddr, last: &mut LastRoute) -> Leaf {
+        self.routes.find(destination, last)
+    }
+
+    #[inline(always)]
+    pub(crate) fn sieve(&self) -> Option<&Sieve> {
+        self.sieve.as_ref()
+    }
+
+    pub(crate) fn statics(&self) -> &[(Hop, LinkAddress)] {
+        &self.statics
     }
 
     /// The first interface on whose link `neighbor` can be.
@@ -114,19 +121,21 @@ impl Plan {
         }
     }
 
-    /// The prefix that [`route`](Self::route) matches, even if that has no next hop.
-    pub fn matching_prefix(&self, destination: IpAddr) -> Option<ipnet::IpNet> {
-        let len = match destination {
-            IpAddr::V4(address) => self.ipv4.lookup_with_prefix(address)?.0.1,
-            IpAddr::V6(address) => self.ipv6.lookup_with_prefix(address)?.0.1,
-        };
-        Some(ipnet::IpNet::new(destination, len).ok()?.trunc())
+    /// The prefix that [`route`](Self::route) matches, even if that has no next hop. This reads
+    /// every route: keep it off poll cores.
+    pub fn matching_prefix(&self, destination: IpAddr) -> Option<IpNet> {
+        if self.is_ours_or_broadcast(destination) {
+            return Some(destination.into());
+        }
+        let ours = self.topology.interfaces.iter().flat_map(|interface| &interface.addresses);
+        let subnets = ours.filter(|ours| !is_scoped(ours.addr())).map(IpNet::trunc);
+        let prefixes = subnets.chain(self.topology.routes.iter().map(|route| route.to));
+        prefixes.filter(|prefix| prefix.contains(&destination)).max_by_key(IpNet::prefix_len)
     }
 
-    /// Whether packets are forwarded with no rule to consult, so that a destination decides all.
     #[inline]
     pub(crate) fn forwards(&self) -> bool {
-        cfg!(feature = "forwarding") && self.topology.forwarding && self.topology.rules.is_empty()
+        cfg!(feature = "forwarding") && self.topology.forwarding
     }
 
     /// Whether a packet from `source` can have come from another host.
@@ -146,28 +155,4 @@ impl Plan {
     fn is_ours_or_broadcast(&self, source: IpAddr) -> bool {
         matches!(self.route(source), Some(Target::Local | Target::Broadcast(_)))
     }
-}
-
-#[inline(always)]
-fn last_byte(address: IpAddr) -> u8 {
-    match address {
-        IpAddr::V4(address) => address.octets()[3],
-        IpAddr::V6(address) => address.octets()[15],
-    }
-}
-
-/// Whether `address` can name one host on a link (RFC 1812 §5.3.7, RFC 4291 §2.5).
-#[inline(always)]
-pub(crate) fn is_host_address(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => !matches!(address.octets()[0], 0 | 127 | 224..),
-        // The block of zeros holds the unspecified, loopback and IPv4-mapped addresses.
-        IpAddr::V6(address) => !address.is_multicast() && address.to_bits() >> 48 != 0,
-    }
-}
-
-/// Whether `address` is in `fe80::/10`, and so means something on one link only.
-#[inline(always)]
-pub(crate) fn is_scoped(address: IpAddr) -> bool {
-    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }

@@ -1,6 +1,5 @@
 //! The stateless allow and deny list for forwarded packets.
 
-use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use ipnet::IpNet;
@@ -37,17 +36,6 @@ pub struct Rule {
     pub destination_ports: Option<RangeInclusive<u16>>,
 }
 
-/// A packet about to be forwarded, as rules see it.
-pub(crate) struct Crossing {
-    pub(crate) from: InterfaceId,
-    pub(crate) to: InterfaceId,
-    pub(crate) source: IpAddr,
-    pub(crate) destination: IpAddr,
-    pub(crate) protocol: u8,
-    /// Source and destination. A fragment after the first has none.
-    pub(crate) ports: Option<(u16, u16)>,
-}
-
 impl Rule {
     /// A rule that matches everything.
     pub fn any(action: Action) -> Self {
@@ -67,27 +55,15 @@ impl Rule {
         self.source_ports.is_some() || self.destination_ports.is_some()
     }
 
-    fn matches(&self, packet: &Crossing) -> bool {
-        let within = |range: &Option<RangeInclusive<u16>>, port| {
-            range.as_ref().is_none_or(|range| range.contains(&port))
-        };
-        self.protocol.is_none_or(|protocol| protocol == packet.protocol)
-            && self.from.is_none_or(|from| from == packet.from)
-            && self.to.is_none_or(|to| to == packet.to)
-            && self.source.is_none_or(|prefix| prefix.contains(&packet.source))
-            && self.destination.is_none_or(|prefix| prefix.contains(&packet.destination))
-            && match packet.ports {
-                Some((source, destination)) => {
-                    within(&self.source_ports, source)
-                        && within(&self.destination_ports, destination)
-                }
-                // Later fragments are useless without the first, so that one alone is judged by port.
-                None => !self.names_ports() || self.action == Action::Allow,
-            }
+    /// Which fields narrow it down. The protocol is left out, since it rules out little.
+    pub(super) fn named_fields(&self) -> [bool; 6] {
+        [
+            self.destination.is_some(),
+            self.source.is_some(),
+            self.destination_ports.is_some(),
+            self.source_ports.is_some(),
+            self.to.is_some(),
+            self.from.is_some(),
+        ]
     }
-}
-
-/// What the first of `rules` that matches `packet` says.
-pub(crate) fn first_match(rules: &[Rule], packet: &Crossing) -> Option<Action> {
-    rules.iter().find(|rule| rule.matches(packet)).map(|rule| rule.action)
 }

@@ -8,26 +8,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use pollwire_pmd::LinkAddress;
 
-use super::Rule;
-
-/// A port's number, the same on every core.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PortId(pub u8);
-
-/// An interface is a port, or one VLAN on it. Neighbors outlive a plan under this id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InterfaceId {
-    /// The port.
-    pub port: PortId,
-    /// The VLAN, or zero for untagged frames.
-    pub vlan: u16,
-}
-
-impl From<PortId> for InterfaceId {
-    fn from(port: PortId) -> Self {
-        Self { port, vlan: 0 }
-    }
-}
+use super::{InterfaceId, Rule, is_scoped};
 
 /// A link, and our addresses on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,8 +28,7 @@ impl Interface {
     #[inline]
     pub fn address_for(&self, peer: IpAddr) -> Option<IpAddr> {
         let alike = |ours: &&IpNet| {
-            ours.addr().is_ipv4() == peer.is_ipv4()
-                && super::is_scoped(ours.addr()) == super::is_scoped(peer)
+            ours.addr().is_ipv4() == peer.is_ipv4() && is_scoped(ours.addr()) == is_scoped(peer)
         };
         let on_link = self.addresses.iter().find(|ours| ours.contains(&peer));
         on_link.or_else(|| self.addresses.iter().find(alike)).map(IpNet::addr)
@@ -57,7 +37,7 @@ impl Interface {
     /// Whether `address` can be a neighbor here.
     pub fn is_on_link(&self, address: IpAddr) -> bool {
         self.addresses.iter().any(|ours| ours.contains(&address))
-            || (super::is_scoped(address) && self.has_ipv6())
+            || (is_scoped(address) && self.has_ipv6())
     }
 
     /// Whether it speaks IPv6.
@@ -67,7 +47,7 @@ impl Interface {
 }
 
 /// A router on one of our links.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NextHop {
     /// Its address.
     pub address: IpAddr,

@@ -2,7 +2,7 @@
 
 use pollwire_pmd::{Checksum, Flags, LinkKind, MAX_BURST, checksum};
 use pollwire_stack::Duration;
-use pollwire_stack::plan::{Interface, InterfaceId, PortId, Topology};
+use pollwire_stack::plan::{Action, Interface, InterfaceId, PortId, Rule, Topology};
 
 use crate::lab::{FABRIC, LAN, Lab, interface, pairs, route, topology};
 use crate::packets::{Ip, ip};
@@ -12,13 +12,15 @@ const IPV4_HOSTS: &[&str] = &["198.18.0.2", "198.19.0.2", "192.0.2.2", "203.0.11
 const IPV6_HOSTS: &[&str] = &["fd00::2", "fd01::2", "fd02::2"];
 const NEXT_HOPS: [&str; 2] = ["198.18.0.8", "198.19.0.8"];
 
-/// A fabric, a LAN and a VLAN on it, with one route that has two next hops.
+/// A fabric, a LAN and a VLAN on it, with one route that has two next hops, and one rule.
 fn network() -> Topology {
     let mut network = topology();
     let id = InterfaceId { port: PortId(1), vlan: 100 };
     let tagged = interface("tagged", 1, &["192.0.2.1/24", "fd02::1/64"]);
     network.interfaces.push(Interface { id, mtu: Some(1400), ..tagged });
     network.routes.push(route("203.0.113.0/24", &NEXT_HOPS));
+    let rule = Rule { from: Some(id), protocol: Some(6), ..Rule::any(Action::Deny) };
+    network.rules.push(Rule { source_ports: Some(0..=30_000), ..rule });
     network
 }
 

@@ -11,5 +11,6 @@ mod local;
 mod neighbors;
 mod packets;
 mod plans;
+mod rules;
 mod runtime;
 mod wire;

@@ -10,6 +10,16 @@ use crate::lab::{Lab, interface, route, topology};
 use crate::packets::{ip, nth};
 use crate::wire::wire;
 
+/// The first and last addresses of `prefix`, and the next on either side.
+fn edges(prefix: &IpNet) -> [IpAddr; 4] {
+    let step = |address, by: i8| match address {
+        IpAddr::V4(it) => IpAddr::V4(it.to_bits().wrapping_add_signed(by.into()).into()),
+        IpAddr::V6(it) => IpAddr::V6(it.to_bits().wrapping_add_signed(by.into()).into()),
+    };
+    let (first, last) = (prefix.network(), prefix.broadcast());
+    [step(first, -1), first, last, step(last, 1)]
+}
+
 #[test]
 fn the_longest_prefix_wins_as_in_a_linear_search() {
     let mut random = fastrand::Rng::with_seed(2);
@@ -30,7 +40,7 @@ fn the_longest_prefix_wins_as_in_a_linear_search() {
         let routes =
             prefixes.iter().zip(0..).map(|(&to, n)| Route { to, via: vec![nth(router, n).into()] });
         let plan = Plan::new(Topology { routes: routes.collect(), ..topology() }).unwrap();
-        for to in (0..2000).map(|_| address().0).chain(prefixes.iter().map(IpNet::broadcast)) {
+        for to in (0..2000).map(|_| address().0).chain(prefixes.iter().flat_map(edges)) {
             let best = prefixes
                 .iter()
                 .zip(0..)

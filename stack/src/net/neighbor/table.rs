@@ -107,7 +107,7 @@ impl Network {
         victim.map(|hop| self.remove_neighbor(hop)).is_some()
     }
 
-    fn remove_neighbor(&mut self, hop: Hop) {
+    pub(in crate::net) fn remove_neighbor(&mut self, hop: Hop) {
         let Some(neighbor) = self.neighbors.table.swap_remove(&hop) else { return };
         if let Some(port) = self.ports.get_mut(hop.interface.port) {
             port.close(neighbor.adjacency);
@@ -117,25 +117,20 @@ impl Network {
         }
     }
 
-    /// Removes the neighbors that `unwanted` picks, given each one and whether it is static.
-    pub(in crate::net) fn forget_neighbors(&mut self, unwanted: impl Fn(&Hop, bool) -> bool) {
+    /// Removes the neighbors that `unwanted` picks.
+    pub(in crate::net) fn forget_neighbors(&mut self, unwanted: impl Fn(&Hop) -> bool) {
         for index in (0..self.neighbors.table.len()).rev() {
-            if let Some((&hop, neighbor)) = self.neighbors.table.get_index(index)
-                && unwanted(&hop, neighbor.confirmed.is_none())
+            if let Some((&hop, _)) = self.neighbors.table.get_index(index)
+                && unwanted(&hop)
             {
                 self.remove_neighbor(hop);
             }
         }
     }
 
-    pub(in crate::net) fn install_static_neighbors(&mut self) {
-        let plan = self.plan.clone();
-        for neighbor in &plan.topology().neighbors {
-            let address = neighbor.address;
-            if let Some(interface) = plan.interface_toward(address) {
-                self.put_neighbor(Hop { interface, address }, neighbor.link, None);
-            }
-        }
+    /// Notes a neighbor that is never asked for, unless one is there already.
+    pub(in crate::net) fn pin_neighbor(&mut self, hop: Hop, address: LinkAddress) {
+        self.put_neighbor(hop, address, None);
     }
 
     pub(crate) fn neighbor_entries(

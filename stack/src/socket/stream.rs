@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::TcpStream;
 use crate::Stack;
-use crate::transport::{SocketError, StreamStats};
+use crate::transport::{SocketError, Source, StreamStats};
 
 impl TcpStream {
     /// Starts to connect. A [`Connected`](crate::Event::Connected) or
@@ -20,8 +20,18 @@ impl TcpStream {
     /// Bytes that came before a failure can still be read.
     #[inline]
     pub fn read(self, stack: &mut Stack, buffer: &mut [u8]) -> Result<usize, SocketError> {
-        let (tcp, arena) = (&mut stack.transport.tcp, &mut stack.transport.arena);
-        tcp.read(arena, self.0, |socket| socket.recv_slice(buffer).unwrap_or(0))
+        let mut len = 0;
+        // The ring may wrap.
+        loop {
+            len += self.read_with(stack, |bytes| {
+                let taken = bytes.len().min(buffer.len() - len);
+                buffer[len..][..taken].copy_from_slice(&bytes[..taken]);
+                taken
+            })?;
+            if len == buffer.len() || self.unread(stack)? == 0 {
+                return Ok(len);
+            }
+        }
     }
 
     /// Shows `read` received bytes where they lie, and consumes as many as it returns. At the end
@@ -34,29 +44,15 @@ impl TcpStream {
         stack: &mut Stack,
         read: impl FnOnce(&[u8]) -> usize,
     ) -> Result<usize, SocketError> {
-        stack.transport.tcp.read(&mut stack.transport.arena, self.0, |socket| {
-            let consume = |bytes: &mut [u8]| {
-                let taken = read(bytes).min(bytes.len());
-                (taken, taken)
-            };
-            socket.recv(consume).unwrap_or(0)
-        })
+        stack.transport.tcp.read(&mut stack.transport.arena, self.0, read)
     }
 
     /// Queues as much of `bytes` as there is room for, to leave by the next poll, and returns how
     /// many. If that fills the buffer, a [`Writable`](crate::Event::Writable) event follows.
     #[inline]
     pub fn write(self, stack: &mut Stack, bytes: &[u8]) -> Result<usize, SocketError> {
-        let mut copy = |from: usize| {
-            self.write_with(stack, |room| {
-                let len = room.len().min(bytes.len() - from);
-                room[..len].copy_from_slice(&bytes[from..][..len]);
-                len
-            })
-        };
-        let first = copy(0)?;
-        // The ring may have wrapped.
-        Ok(first + if first < bytes.len() { copy(first).unwrap_or(0) } else { 0 })
+        let source: Source<'_> = Source::Slice(bytes);
+        stack.transport.tcp.write(&mut stack.net, &mut stack.transport.arena, self.0, source)
     }
 
     /// Shows `write` room in the send buffer, and queues as many bytes as it returns.
@@ -68,7 +64,8 @@ impl TcpStream {
         stack: &mut Stack,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<usize, SocketError> {
-        stack.transport.tcp.write(&mut stack.net, &mut stack.transport.arena, self.0, write)
+        let source = Source::Filler(write);
+        stack.transport.tcp.write(&mut stack.net, &mut stack.transport.arena, self.0, source)
     }
 
     /// How many bytes [`write`](Self::write) would take. With no room it would block, and a
@@ -81,13 +78,13 @@ impl TcpStream {
     /// How many bytes wait to be read.
     #[inline]
     pub fn unread(self, stack: &Stack) -> Result<usize, SocketError> {
-        Ok(stack.transport.tcp.socket(self.0)?.recv_queue())
+        stack.transport.tcp.unread(self.0)
     }
 
     /// How many written bytes the peer has yet to acknowledge.
     #[inline]
     pub fn unacknowledged(self, stack: &Stack) -> Result<usize, SocketError> {
-        Ok(stack.transport.tcp.socket(self.0)?.send_queue())
+        stack.transport.tcp.unacknowledged(self.0)
     }
 
     /// Ends the sending half after what is queued. Reading goes on.

@@ -45,8 +45,11 @@ pub enum SocketError {
     /// The limit on sockets of this kind has been reached.
     #[error("too many sockets are open; close some, or raise their limit in SocketLimits")]
     TooManySockets,
-    /// The limit on buffer memory has been reached.
-    #[error("socket buffer memory is used up; read or close streams, or give sockets more memory")]
+    /// The limit on buffer memory has been reached, or that on the process's address space.
+    #[error(
+        "socket buffer memory is used up; read or close streams, give sockets more memory, or \
+         raise `ulimit -v`, since each stream reserves address space for both of its buffers"
+    )]
     OutOfMemory,
     /// The datagram is longer than UDP carries, or than the buffer given for it.
     #[error("the datagram is too long; UDP carries 65,507 bytes, and a buffer must hold it all")]

@@ -45,6 +45,9 @@ pub struct SocketLimits {
     /// The bytes of TCP buffers that may be resident at once. It does not apply to a
     /// [`Slab`](crate::Slab), which is its own limit.
     pub memory: usize,
+    /// The TCP segments that all connections together may have on their way to nearby peers. Keep
+    /// it below the length of those peers' receive queues.
+    pub in_flight: usize,
     /// How senders share the network.
     pub congestion_control: CongestionControl,
 }
@@ -61,6 +64,7 @@ impl Default for SocketLimits {
             send_buffer: 256 << 10,
             datagram_buffer: 256 << 10,
             memory: 1 << 30,
+            in_flight: 512,
             congestion_control: CongestionControl::default(),
         }
     }
@@ -89,7 +93,7 @@ impl SocketLimits {
         limits
     }
 
-    fn ranged(&mut self) -> [(&'static str, &mut usize, RangeInclusive<usize>); 6] {
+    fn ranged(&mut self) -> [(&'static str, &mut usize, RangeInclusive<usize>); 7] {
         [
             ("connections", &mut self.connections, SOCKET_COUNTS),
             ("listeners", &mut self.listeners, SOCKET_COUNTS),
@@ -97,6 +101,7 @@ impl SocketLimits {
             ("receive_buffer", &mut self.receive_buffer, BUFFER_SIZES),
             ("send_buffer", &mut self.send_buffer, BUFFER_SIZES),
             ("datagram_buffer", &mut self.datagram_buffer, BUFFER_SIZES),
+            ("in_flight", &mut self.in_flight, 16..=1 << 24),
         ]
     }
 }

@@ -3,6 +3,8 @@
 //! smoltcp never gives a buffer back, so a socket slot keeps its own for good, and slots are reused.
 
 use alloc::boxed::Box;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::ops::Range;
 use core::ptr::NonNull;
 
@@ -23,6 +25,11 @@ pub unsafe trait SocketMemory {
     /// Otherwise all are made at the start, and nothing is allocated afterwards.
     fn is_lazy(&self) -> bool {
         false
+    }
+
+    /// More memory of the same kind, asked for when this has all been lent out.
+    fn more(&self) -> Option<Box<dyn SocketMemory>> {
+        None
     }
 
     /// Lets go of what backs `range`.
@@ -63,17 +70,23 @@ unsafe impl SocketMemory for Region {
         true
     }
 
+    fn more(&self) -> Option<Box<dyn SocketMemory>> {
+        Some(Box::new(Region::lazy(self.span().len()).ok()?))
+    }
+
     unsafe fn discard(&self, range: Range<usize>) {
         // SAFETY: the caller's duties are the same.
         unsafe { Region::discard(self, range) }
     }
 }
 
-/// Reserves address space for every socket that `limits` allow. Pages are taken when touched, and
-/// given back when a connection has been idle for a while.
+/// Address space that is reserved 32 MiB at a time, as sockets are made. Pages are taken when
+/// touched, and given back when a connection has been idle for a while.
 #[cfg(feature = "std")]
 pub fn host_memory(limits: &super::SocketLimits) -> Result<Box<dyn SocketMemory>, MapError> {
-    Ok(Box::new(Region::lazy(limits.buffer_memory().max(1))?))
+    let limits = limits.clamped();
+    let largest = limits.datagram_buffer.max(limits.receive_buffer + limits.send_buffer);
+    Ok(Box::new(Region::lazy(limits.buffer_memory().min(32 << 20).max(largest))?))
 }
 
 /// How much of the memory allowed is resident.
@@ -89,6 +102,7 @@ pub(super) enum Pressure {
 /// A socket's place in the arena, and how much of it has been touched.
 #[derive(Debug)]
 pub(super) struct Plot {
+    part: usize,
     range: Range<usize>,
     resident: usize,
 }
@@ -101,8 +115,9 @@ impl Plot {
 
 /// Lends out socket memory, and keeps count of how much is resident.
 pub(crate) struct Arena {
-    memory: Box<dyn SocketMemory>,
+    parts: Vec<Box<dyn SocketMemory>>,
     lazy: bool,
+    /// How much of the last part.
     lent: usize,
     resident: usize,
     allowed: usize,
@@ -112,7 +127,7 @@ impl Arena {
     pub(super) fn new(memory: Box<dyn SocketMemory>, allowed: usize) -> Self {
         let lazy = memory.is_lazy();
         Self {
-            memory,
+            parts: vec![memory],
             lazy,
             lent: 0,
             resident: 0,
@@ -127,15 +142,21 @@ impl Arena {
     /// Lends `len` bytes. They are `'static` only in name, since smoltcp's sockets must name some
     /// lifetime: the borrower has to be a part of the transport that owns this arena.
     pub(super) fn lend(&mut self, len: usize) -> Option<(&'static mut [u8], Plot)> {
-        let span = self.memory.span();
-        let range = self.lent..self.lent.checked_add(len).filter(|&end| end <= span.len())?;
+        let last = self.parts.last()?;
+        if len > last.span().len() - self.lent {
+            self.parts.push(last.more().filter(|more| more.span().len() >= len)?);
+            self.lent = 0;
+        }
+        let part = self.parts.len() - 1;
+        let span = self.parts[part].span();
+        let range = self.lent..self.lent + len;
         self.lent = range.end;
         // SAFETY: the range is inside the span and is lent only this once. The transport drops its
         // arena last, and shows buffers to its callers only for as long as they borrow it.
         let bytes = unsafe {
             NonNull::slice_from_raw_parts(span.cast::<u8>().add(range.start), len).as_mut()
         };
-        Some((bytes, Plot { range, resident: 0 }))
+        Some((bytes, Plot { part, range, resident: 0 }))
     }
 
     /// Notes that `touched` bytes of `plot` have been written since it was last cleared.
@@ -152,7 +173,7 @@ impl Arena {
         self.resident -= core::mem::take(&mut plot.resident);
         // SAFETY: the plot is borrowed exclusively with its socket, so no call is using its bytes,
         // and an empty ring writes each byte before reading it again.
-        unsafe { self.memory.discard(plot.range.clone()) }
+        unsafe { self.parts[plot.part].discard(plot.range.clone()) }
     }
 
     #[inline]

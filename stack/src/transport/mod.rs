@@ -21,7 +21,7 @@ pub use ports::Endpoint;
 pub(crate) use ports::Shared;
 pub(crate) use slots::Key;
 pub use tcp::StreamStats;
-pub(crate) use tcp::{DEFAULT_BACKLOG, Readiness};
+pub(crate) use tcp::{DEFAULT_BACKLOG, Readiness, Source};
 pub use udp::{Arrival, Departure};
 
 use crate::net::{Datagram, Network, Notice, Upper};

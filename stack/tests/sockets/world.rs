@@ -40,9 +40,7 @@ impl Parts {
         let sockets = sockets.clone();
         let limits =
             Limits { neighbors, destinations, probes, remotes, sockets, ..Limits::default() };
-        // No test opens more, and an emulator pays for address space even if it is never touched.
-        let connections = limits.sockets.connections.min(4096);
-        let memory = host_memory(&SocketLimits { connections, ..limits.sockets.clone() }).unwrap();
+        let memory = host_memory(&limits.sockets).unwrap();
         Self { seat: Seat::alone([secret; 32]), buffers: 128, limits, memory }
     }
 

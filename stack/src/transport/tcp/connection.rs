@@ -3,6 +3,7 @@
 use smoltcp::time::{Duration, Instant};
 
 use super::engine::Machine;
+use super::gate::Ticket;
 use super::segment::{Control, NEVER, Options, Seq, Tuple, header};
 use super::sender::Sender;
 use crate::net::Network;
@@ -13,6 +14,8 @@ use crate::transport::{CongestionControl, Key, SocketError, SocketLimits};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a peer has to answer our SYN-ACK.
 const HALF_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long resends may go unanswered before they are tried in smaller segments.
+const BLACK_HOLE: Duration = Duration::from_millis(250);
 /// How long empty buffers stay resident.
 const IDLE: Duration = Duration::from_secs(1);
 
@@ -106,9 +109,24 @@ impl Vigil {
 #[derive(Default)]
 pub(super) struct Footprint {
     pub(super) received: usize,
+    /// What is touched beyond that, past a gap.
+    pub(super) scattered: usize,
     /// The send ring starts again from its first byte whenever it is empty.
     pub(super) write_at: usize,
     pub(super) written: usize,
+}
+
+impl Footprint {
+    #[inline]
+    pub(super) fn note_written(&mut self, len: usize, capacity: usize) {
+        self.write_at = (self.write_at + len).min(capacity);
+        self.written = self.written.max(self.write_at);
+    }
+
+    #[inline]
+    pub(super) fn total(&self) -> usize {
+        self.received + self.scattered + self.written
+    }
 }
 
 pub(super) struct Connection {
@@ -126,6 +144,7 @@ pub(super) struct Connection {
     pub(super) vigil: Vigil,
     pub(super) footprint: Footprint,
     pub(super) plot: Plot,
+    pub(super) ticket: Option<Ticket>,
     pub(super) sender: Sender,
 }
 
@@ -147,6 +166,7 @@ impl Connection {
             vigil: Vigil::new(Instant::ZERO),
             footprint: Footprint::default(),
             plot,
+            ticket: None,
             sender: Sender::new(Seq(0), limits.congestion_control, Instant::ZERO),
         })
     }
@@ -159,7 +179,7 @@ impl Connection {
         control: CongestionControl,
         now: Instant,
     ) {
-        (self.tuple, self.phase, self.failure) = (tuple, Phase::SynSent, None);
+        (self.tuple, self.phase, self.failure, self.ticket) = (tuple, Phase::SynSent, None, None);
         self.receiver = Receiver::new(Seq(0));
         self.vigil = Vigil::new(now);
         self.sender = Sender::new(first, control, now);
@@ -169,7 +189,7 @@ impl Connection {
     /// Empties the slot. What its rings have touched stays resident for the next connection.
     pub(super) fn vacate(&mut self) {
         (self.owner, self.news, self.awaits_room) = (Owner::Vacant, News::default(), false);
-        self.footprint.received = 0;
+        (self.footprint.received, self.footprint.scattered) = (0, 0);
     }
 
     pub(super) fn fail(&mut self, error: SocketError) {
@@ -236,10 +256,11 @@ impl Connection {
     #[inline]
     pub(super) fn can_rest(&self) -> bool {
         self.plot.is_resident()
+            && self.machine.tray.is_none()
             && (self.owner == Owner::Vacant
-                || self.sender.end <= self.sender.unacknowledged
+                || self.sender.queued() == 0
                     && self.receiver.highest <= self.receiver.next
-                    && self.machine.socket().recv_queue() == 0)
+                    && self.machine.unread() == 0)
     }
 
     /// Gives back the pages of the rings.
@@ -291,6 +312,9 @@ impl Connection {
         let is_due = self.sender.due <= then;
         if is_due {
             self.sender.expire(now);
+            if self.vigil.progress_at + BLACK_HOLE <= then {
+                self.sender.suspect_black_hole(self.tuple.remote.is_ipv4(), now);
+            }
         }
         if is_due && self.sender.flight() == 0 || self.keep_alive_at() <= then {
             self.probe(net);

@@ -6,24 +6,25 @@
 //! says which of its defects that keeps away.
 //!
 //! Bytes that can leave as they are written never come back through here. It is asked for those that
-//! had to wait, and for those that are sent again.
+//! had to wait, and for those that are sent again. Segments may wait in a [`Tray`] on their way in, so
+//! whatever needs smoltcp to be up to date first calls [`Engine::catch_up`].
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
 use pollwire_pmd::ip::{IPV4_HEADER, protocol};
-use smoltcp::iface::{Config, Interface, SocketHandle, SocketSet, SocketStorage};
-use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium};
-use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
+use smoltcp::iface::{Interface, SocketHandle, SocketSet, SocketStorage};
+use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
 use smoltcp::time::{Duration, Instant};
-use smoltcp::wire::{HardwareAddress, TCP_HEADER_LEN, TcpPacket};
+use smoltcp::wire::TcpPacket;
 
+use super::device::{Link, interface};
 use super::handshake::window_scale;
-use super::segment::{Control, LONGEST_HEADER, Options, Segment, Seq, distance, header};
+use super::segment::{Control, HEADERS, LONGEST_HEADER, Options, Segment, Seq, distance, header};
+use super::tray::{Batch, Tray};
 
-/// The headers in front of every payload that smoltcp sees or makes.
-pub(super) const HEADERS: usize = IPV4_HEADER + TCP_HEADER_LEN;
-/// The most payload that fits behind them. Only fragments of IPv6 can bring more.
+/// The most payload that fits behind [`HEADERS`]. Only fragments of IPv6 can bring more.
 pub(super) const LONGEST_PAYLOAD: usize = u16::MAX as usize - HEADERS;
 /// Holds any segment of smoltcp's that has no payload.
 const BARE_SEGMENT: usize = IPV4_HEADER + LONGEST_HEADER;
@@ -45,6 +46,8 @@ pub(super) struct Machine {
     cursor: Seq,
     /// The right edge of the receive window, as smoltcp last stated it.
     edge: Seq,
+    /// The core's tray, while this machine has the use of it.
+    pub(super) tray: Option<Box<Tray>>,
     pub(super) scale: u8,
     pub(super) receive_capacity: usize,
     pub(super) send_capacity: usize,
@@ -66,6 +69,7 @@ impl Machine {
             offset: 0,
             cursor: Seq(0),
             edge: Seq(0),
+            tray: None,
             scale,
             receive_capacity,
             send_capacity,
@@ -73,12 +77,12 @@ impl Machine {
     }
 
     #[inline]
-    pub(super) fn socket(&self) -> &Socket<'static> {
+    fn socket(&self) -> &Socket<'static> {
         self.set.get(SocketHandle::default())
     }
 
     #[inline]
-    pub(super) fn socket_mut(&mut self) -> &mut Socket<'static> {
+    fn socket_mut(&mut self) -> &mut Socket<'static> {
         self.set.get_mut(SocketHandle::default())
     }
 
@@ -88,8 +92,35 @@ impl Machine {
         self.edge
     }
 
+    /// How many bytes wait for the application.
+    #[inline]
+    pub(super) fn unread(&self) -> usize {
+        self.socket().recv_queue() + self.tray.as_ref().map_or(0, |tray| tray.unread())
+    }
+
+    /// How many bytes the send ring holds.
+    #[inline]
+    pub(super) fn queued(&self) -> usize {
+        self.socket().send_queue()
+    }
+
+    /// Whether both FINs have passed, and ours went first or crossed the peer's.
+    pub(super) fn is_in_time_wait(&self) -> bool {
+        self.socket().state() == State::TimeWait
+    }
+
+    /// Notes that our FIN is leaving, perhaps not for the first time.
+    pub(super) fn close(&mut self) {
+        if matches!(self.socket().state(), State::Established | State::CloseWait) {
+            self.socket_mut().close();
+        }
+    }
+
     /// Forgets the connection, and all that its rings hold.
     pub(super) fn reset(&mut self) {
+        if let Some(tray) = &mut self.tray {
+            tray.take();
+        }
         self.socket_mut().abort();
         self.socket_mut().listen(PORTS[1]).expect("a closed socket can listen");
     }
@@ -137,6 +168,87 @@ impl Engine {
         machine.edge = receive + window;
     }
 
+    /// Leaves a segment that is next in order in the machine's tray, if it has one that will take it.
+    #[inline]
+    pub(super) fn defer(
+        &mut self,
+        machine: &mut Machine,
+        seq: Seq,
+        ack: Seq,
+        payload: &[u8],
+    ) -> bool {
+        if machine.tray.as_ref().is_some_and(|tray| !tray.has_room_for(payload)) {
+            self.catch_up(machine);
+        }
+        machine.tray.as_mut().is_some_and(|tray| tray.add(seq, ack, payload))
+    }
+
+    /// Feeds in what waits in the machine's tray.
+    #[inline]
+    pub(super) fn catch_up(&mut self, machine: &mut Machine) {
+        if let Some(mut tray) = machine.tray.take_if(|tray| !tray.is_empty()) {
+            self.feed_tray(machine, &mut tray);
+            machine.tray = Some(tray);
+        }
+    }
+
+    #[inline(never)]
+    fn feed_tray(&mut self, machine: &mut Machine, tray: &mut Tray) {
+        let Some(Batch { seq, ack, mut read, packet }) = tray.take() else { return };
+        self.feed(machine, Control::None, seq, ack, packet);
+        // The tray is read only while the ring is empty, so those bytes are now at its front.
+        let mut skip = |bytes: &mut [u8]| {
+            let len = bytes.len().min(read);
+            read -= len;
+            (len, len > 0 && read > 0)
+        };
+        while machine.socket_mut().recv(&mut skip) == Ok(true) {}
+    }
+
+    /// Shows `read` the first unread bytes, and consumes as many as it returns.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        machine: &mut Machine,
+        read: impl FnOnce(&[u8]) -> usize,
+    ) -> usize {
+        if !machine.socket().can_recv() {
+            return machine.tray.as_mut().map_or(0, |tray| tray.read(read));
+        }
+        self.catch_up(machine);
+        let consume = |bytes: &mut [u8]| {
+            let taken = read(bytes).min(bytes.len());
+            (taken, taken)
+        };
+        machine.socket_mut().recv(consume).unwrap_or(0)
+    }
+
+    /// Adds `bytes`, for which there is room, to the send ring.
+    #[inline]
+    pub(super) fn write(&mut self, machine: &mut Machine, bytes: &[u8]) {
+        self.catch_up(machine);
+        let written = machine.socket_mut().send_slice(bytes);
+        debug_assert_eq!(written, Ok(bytes.len()));
+    }
+
+    /// Lets `fill` write up to `room` bytes in the send ring. Returns them, and how many it was
+    /// offered, which is fewer where the ring wraps.
+    #[inline]
+    pub(super) fn write_with<'a>(
+        &mut self,
+        machine: &'a mut Machine,
+        room: usize,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> (&'a [u8], usize) {
+        self.catch_up(machine);
+        let enqueued = machine.socket_mut().send(|ring| {
+            let offered = room.min(ring.len());
+            let written = fill(&mut ring[..offered]).min(offered);
+            (written, (&ring[..written], offered))
+        });
+        enqueued.unwrap_or_default()
+    }
+
     /// Feeds in the payload that follows the first [`HEADERS`] bytes of `packet`, which are
     /// overwritten. Returns the SACK block that smoltcp answers with, if it leaves a gap.
     #[inline]
@@ -148,6 +260,7 @@ impl Engine {
         ack: Seq,
         packet: &mut [u8],
     ) -> Option<(u32, u32)> {
+        self.catch_up(machine);
         machine.cursor = machine.cursor.max(ack);
         let own_ack = Seq(ack.0.wrapping_sub(machine.offset));
         // Defect 7 needs a window of zero.
@@ -171,6 +284,7 @@ impl Engine {
 
     /// Brings [`Machine::edge`] up to date with what has been received and read.
     pub(super) fn refresh_window(&mut self, machine: &mut Machine, end: Seq) {
+        self.catch_up(machine);
         self.pull(machine, end, &mut [0; HEADERS]);
     }
 
@@ -188,6 +302,7 @@ impl Engine {
         wanted: usize,
         packet: &mut [u8],
     ) -> usize {
+        self.catch_up(machine);
         if seq < machine.cursor {
             machine.clock += LEAP;
             machine.cursor = held.start;
@@ -213,75 +328,5 @@ impl Engine {
         machine.note_window(&sent);
         machine.cursor += len + usize::from(sent.fin());
         len
-    }
-}
-
-/// An interface reads its MTU once, so another MTU takes another interface. They allocate nothing.
-fn interface(mtu: usize) -> Interface {
-    let mut link = Link { mtu, ..Link::sending(&mut []) };
-    let mut interface = Interface::new(Config::new(HardwareAddress::Ip), &mut link, Instant::ZERO);
-    interface.set_any_ip(true);
-    interface
-}
-
-/// A device that lasts for one packet in and one out.
-struct Link<'a> {
-    received: Option<&'a [u8]>,
-    room: &'a mut [u8],
-    sent: usize,
-    mtu: usize,
-}
-
-impl<'a> Link<'a> {
-    #[inline]
-    fn sending(room: &'a mut [u8]) -> Self {
-        Self { received: None, mtu: room.len(), room, sent: 0 }
-    }
-}
-
-impl<'a> phy::Device for Link<'a> {
-    type RxToken<'b>
-        = Received<'a>
-    where
-        Self: 'b;
-    type TxToken<'b>
-        = &'b mut Self
-    where
-        Self: 'b;
-
-    #[inline]
-    fn receive(&mut self, _: Instant) -> Option<(Received<'a>, &mut Self)> {
-        Some((Received(self.received.take()?), self))
-    }
-
-    #[inline]
-    fn transmit(&mut self, _: Instant) -> Option<&mut Self> {
-        Some(self)
-    }
-
-    #[inline]
-    fn capabilities(&self) -> DeviceCapabilities {
-        let mut capabilities = DeviceCapabilities::default();
-        capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = self.mtu;
-        capabilities.checksum = ChecksumCapabilities::ignored();
-        capabilities
-    }
-}
-
-struct Received<'a>(&'a [u8]);
-
-impl phy::RxToken for Received<'_> {
-    #[inline]
-    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
-        read(self.0)
-    }
-}
-
-impl phy::TxToken for &mut Link<'_> {
-    #[inline]
-    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
-        self.sent = len;
-        write(&mut self.room[..len])
     }
 }

@@ -59,15 +59,19 @@ pub(super) fn window_scale(buffer: usize) -> u8 {
     (usize::BITS - buffer.leading_zeros()).saturating_sub(u16::BITS) as u8
 }
 
-/// Makes initial sequence numbers. Every core has the same secrets.
+/// Makes initial sequence numbers.
 pub(super) struct Sequencer {
     numbers: Secret,
+    /// Each core has its own, or a peer whose segments moved to another would be let in twice.
     cookies: Secret,
 }
 
 impl Sequencer {
-    pub(super) fn new(secret: &Secret) -> Self {
-        Self { numbers: secret.derive("sequence numbers"), cookies: secret.derive("cookies") }
+    pub(super) fn new(secret: &Secret, core: usize) -> Self {
+        Self {
+            numbers: secret.derive("sequence numbers"),
+            cookies: secret.derive(("cookies", core)),
+        }
     }
 
     /// RFC 6528, with a clock of 16 ticks a microsecond. A tuple that is taken out of TIME-WAIT

@@ -3,10 +3,10 @@
 use smoltcp::time::Duration;
 
 use super::connection::{Connection, Owner, Phase, Receiver};
-use super::engine::{Engine, HEADERS};
+use super::engine::Engine;
 use super::guard::{self, Bounds, Passage, Verdict};
 use super::handshake::Offer;
-use super::segment::{Control, Segment, distance, within};
+use super::segment::{Control, HEADERS, Segment, distance, within};
 use crate::Discard;
 use crate::net::Network;
 use crate::transport::SocketError;
@@ -15,6 +15,8 @@ use crate::transport::memory::{Arena, Pressure};
 /// How long the ACK of one segment waits for a reply to ride on. It is well inside a peer's least
 /// timeout, and short enough that a peer that waits for it hardly stalls.
 pub(super) const ACK_DELAY: Duration = Duration::from_micros(100);
+/// What a segment past a gap is taken to make resident beside its own length: about a page.
+const SCATTER_COST: usize = 4096;
 /// The least time between challenge ACKs on one connection (RFC 5961 §7).
 const CHALLENGE_GAP: Duration = Duration::from_millis(1);
 
@@ -23,7 +25,7 @@ impl Connection {
     pub(super) fn agree(&mut self, net: &mut Network, offer: Offer) {
         (self.phase, self.sender.peer) = (Phase::SynReceived, offer);
         self.receiver = Receiver::new(offer.first + 1);
-        self.sender.follow_path(self.tuple.path_mss(net));
+        self.sender.follow_path(self.tuple.path_mss(net), net.now());
     }
 
     /// Takes a segment during the handshake. If that opens the connection and is not a SYN, it is
@@ -167,13 +169,12 @@ impl Connection {
 
     /// Whether `passage` would take new pages for bytes that are not the next to be read.
     fn would_hoard(&self, passage: &Passage) -> bool {
-        let socket = self.machine.socket();
         passage.len > 0
-            && passage.seq + passage.len > self.receiver.highest
             && self.footprint.received < self.machine.receive_capacity
-            && (socket.recv_queue() > 0 || passage.seq != self.receiver.next)
+            && (self.machine.unread() > 0 || passage.seq != self.receiver.next)
     }
 
+    /// Gives smoltcp `passage`, now or later. Returns the SACK block for it, if it leaves a gap.
     #[inline]
     fn feed(
         &mut self,
@@ -182,29 +183,39 @@ impl Connection {
         passage: &Passage,
         packet: &mut [u8],
     ) -> Option<(u32, u32)> {
-        let control = if passage.fin { Control::Fin } else { Control::None };
-        let unread = self.machine.socket().recv_queue();
-        let block = engine.feed(&mut self.machine, control, passage.seq, passage.ack, packet);
-        let (receiver, socket) = (&mut self.receiver, self.machine.socket());
-        let gained = socket.recv_queue() - unread + usize::from(passage.fin);
-        receiver.next += gained;
-        receiver.finished |= passage.fin;
-        self.news.readable |= gained > 0;
+        let Self { receiver, machine, footprint, .. } = self;
+        let &Passage { seq, ack, len, fin, .. } = passage;
+        // smoltcp alone knows what a gap or a FIN comes to.
+        let is_plain =
+            seq == receiver.next && receiver.highest <= seq && !fin && !self.sender.closing;
+        let (gained, block) = if is_plain && engine.defer(machine, seq, ack, &packet[HEADERS..]) {
+            (len, None)
+        } else {
+            let (control, unread) =
+                (if fin { Control::Fin } else { Control::None }, machine.unread());
+            let block = engine.feed(machine, control, seq, ack, packet);
+            (machine.unread() - unread, block)
+        };
+        receiver.next += gained + usize::from(fin);
+        receiver.highest = receiver.highest.max(seq + len);
+        receiver.finished |= fin;
+        self.news.readable |= gained > 0 || fin;
 
-        let reach = distance(receiver.highest, passage.seq + passage.len);
-        receiver.highest += reach;
-        self.footprint.received =
-            (self.footprint.received + reach).min(self.machine.receive_capacity);
-        arena.charge(&mut self.plot, self.footprint.received + self.footprint.written);
+        footprint.received = (footprint.received + gained).min(machine.receive_capacity);
+        if receiver.highest > receiver.next || footprint.scattered > 0 {
+            let scattered = footprint.scattered + if gained < len { len + SCATTER_COST } else { 0 };
+            let untouched = machine.receive_capacity - footprint.received;
+            footprint.scattered =
+                scattered.min(distance(receiver.next, receiver.highest)).min(untouched);
+        }
+        arena.charge(&mut self.plot, footprint.total());
         block
     }
 
     /// Tells a waiting writer of room, once there is enough to be worth a call.
     #[inline]
     fn offer_room(&mut self) {
-        if self.awaits_room
-            && self.machine.socket().send_queue() <= self.machine.send_capacity / 8 * 7
-        {
+        if self.awaits_room && self.sender.queued() <= self.machine.send_capacity / 8 * 7 {
             (self.awaits_room, self.news.writable) = (false, true);
         }
     }

@@ -5,8 +5,10 @@
 
 mod congestion;
 mod connection;
+mod device;
 mod engine;
 mod flows;
+mod gate;
 mod guard;
 mod handshake;
 mod input;
@@ -19,15 +21,18 @@ mod stream;
 mod time_wait;
 mod timeout;
 mod timers;
+mod tray;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem::take;
 
 use pollwire_hugepages::Buffer;
-use smoltcp::socket::tcp::State;
+
 use smoltcp::time::Instant;
 
 pub(crate) use listener::DEFAULT_BACKLOG;
+pub(crate) use stream::Source;
 pub use stream::StreamStats;
 
 use super::memory::{Arena, Pressure};
@@ -39,11 +44,13 @@ use crate::net::{Datagram, Network, Notice, NoticeKind};
 use connection::{Connection, News, Owner, Phase};
 use engine::Engine;
 use flows::Flows;
+use gate::Gate;
 use handshake::Sequencer;
 use listener::Listener;
 use segment::{Control, NEVER, Segment, Seq, Tuple, within};
 use time_wait::{Remains, TimeWait};
 use timers::Timers;
+use tray::Tray;
 
 /// One thing that has happened to a stream.
 pub(crate) enum Readiness {
@@ -62,6 +69,7 @@ pub(crate) struct Tcp {
     flows: Flows,
     time_wait: TimeWait,
     timers: Timers,
+    gate: Gate,
     /// Connections that may have something to send.
     egress: Worklist,
     /// Connections that the application has had make packets, which leave in the next poll.
@@ -77,6 +85,10 @@ pub(crate) struct Tcp {
     polls: u32,
     sequencer: Sequencer,
     engine: Engine,
+    /// The tray, unless it is lent.
+    tray: Option<Box<Tray>>,
+    /// The connection that has it until the next poll, which also sets that connection's alarm.
+    borrower: Option<u32>,
     pieces: Vec<Buffer>,
 }
 
@@ -100,6 +112,7 @@ impl Tcp {
             flows: Flows::new(slots, secret.derive("flows")),
             time_wait: TimeWait::new(slots, secret.derive("time-wait")),
             timers: Timers::new(slots),
+            gate: Gate::new(limits.in_flight, slots),
             egress: Worklist::new(slots),
             departing: Worklist::new(slots),
             ready: Worklist::new(slots),
@@ -107,8 +120,10 @@ impl Tcp {
             half_open: 0,
             polled_at: Instant::ZERO,
             polls: 1,
-            sequencer: Sequencer::new(secret),
+            sequencer: Sequencer::new(secret, core),
             engine: Engine::new(),
+            tray: Some(Box::new(Tray::new(limits.receive_buffer))),
+            borrower: None,
             pieces: Vec::with_capacity(output::MOST_PIECES),
         }
     }
@@ -122,10 +137,22 @@ impl Tcp {
         while let Some(index) = self.departing.pop() {
             self.connections[index].depart(then, net.now());
         }
-        if self.timers.earliest().is_some_and(|at| at <= then) {
+        if let Some(index) = self.borrower.take() {
+            self.take_tray_back(arena, index);
+        }
+        if self.timers.earliest() <= then {
             self.ring_alarms(net, arena, then, budget);
         }
-        if self.egress.is_empty() { 0 } else { self.transmit(net, arena, budget) }
+        self.gate.expire(then);
+        if self.has_senders() { self.transmit(net, arena, budget) } else { 0 }
+    }
+
+    #[inline(never)]
+    fn take_tray_back(&mut self, arena: &mut Arena, index: u32) {
+        let machine = &mut self.connections[index].machine;
+        self.engine.catch_up(machine);
+        self.tray = machine.tray.take();
+        self.set_alarm(arena, index);
     }
 
     fn ring_alarms(&mut self, net: &mut Network, arena: &mut Arena, then: Instant, budget: usize) {
@@ -136,23 +163,59 @@ impl Tcp {
         }
     }
 
+    #[inline]
+    fn has_senders(&self) -> bool {
+        !self.egress.is_empty() || self.gate.can_admit()
+    }
+
     fn transmit(&mut self, net: &mut Network, arena: &mut Arena, budget: usize) -> usize {
         let mut work = 0;
         for _ in 0..self.egress.len().min(budget) {
             let Some(index) = (work < budget).then(|| self.egress.pop()).flatten() else { break };
-            let connection = &mut self.connections[index];
-            let turn = connection.transmit(net, &mut self.engine, &mut self.pieces, budget - work);
-            work += turn.work;
-            if turn.unfinished {
-                self.egress.push(index);
-            }
-            self.set_alarm(arena, index);
+            let allowance = self.gate.allowance(&self.connections[index].sender);
+            work += self.give_turn(net, arena, index, budget - work, allowance);
         }
-        work
+        // Those who have waited get a budget of their own, so that ACKs cannot crowd them out.
+        let mut admitted = 0;
+        while admitted < budget
+            && let Some(index) = self.gate.admit()
+        {
+            admitted +=
+                self.give_turn(net, arena, index, budget - admitted, self.gate.room()).max(1);
+        }
+        work + admitted
+    }
+
+    /// Lets a connection send, and queues it again if it has more. Returns the work done.
+    #[inline(never)]
+    fn give_turn(
+        &mut self,
+        net: &mut Network,
+        arena: &mut Arena,
+        index: u32,
+        budget: usize,
+        allowance: usize,
+    ) -> usize {
+        let connection = &mut self.connections[index];
+        let turn = connection.transmit(net, &mut self.engine, &mut self.pieces, budget, allowance);
+        if turn.segments > 0 {
+            connection.ticket = self.gate.issue(&connection.sender, turn.segments, net.now());
+        }
+        if turn.held {
+            self.gate.hold(index);
+        }
+        if turn.unfinished {
+            self.egress.push(index);
+        }
+        self.set_alarm(arena, index);
+        turn.work
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        if self.egress.is_empty() { self.timers.earliest() } else { Some(Instant::ZERO) }
+        if !self.egress.is_empty() || self.borrower.is_some() {
+            return Some(Instant::ZERO);
+        }
+        Some(self.timers.earliest().min(self.gate.deadline())).filter(|&at| at != NEVER)
     }
 
     #[inline]
@@ -204,10 +267,17 @@ impl Tcp {
             }
         }
         let connection = &mut self.connections[index];
+        if let Some(tray) = self.tray.take() {
+            (connection.machine.tray, self.borrower) = (Some(tray), Some(index));
+        }
+        let unacknowledged = connection.sender.unacknowledged;
         let outcome = connection.receive(net, &mut self.engine, arena, segment, packet);
-        if connection.phase == Phase::Ended
-            && connection.machine.socket().state() == State::TimeWait
+        if connection.sender.unacknowledged != unacknowledged
+            && let Some(ticket) = connection.ticket
         {
+            self.gate.answer(&connection.sender, ticket, net.now());
+        }
+        if connection.phase == Phase::Ended && connection.machine.is_in_time_wait() {
             let remains =
                 Remains { sent: connection.sender.sent, received: connection.receiver.next };
             self.time_wait.insert(&connection.tuple, remains, net.now());
@@ -227,7 +297,7 @@ impl Tcp {
             (NoticeKind::TooBig(mtu), Phase::Open) => {
                 let before = sender.mss;
                 net.lower_path_mtu(connection.tuple.remote, mtu);
-                connection.sender.follow_path(connection.tuple.path_mss(net));
+                connection.sender.follow_path(connection.tuple.path_mss(net), net.now());
                 if connection.sender.mss < before {
                     connection.sender.resend_all();
                 }
@@ -289,6 +359,9 @@ impl Tcp {
 
     #[inline(always)]
     fn set_alarm(&mut self, arena: &mut Arena, index: u32) {
+        if self.borrower == Some(index) {
+            return;
+        }
         // A busy connection's alarm is nearly always about to ring, and only a gap cannot wait for it.
         let can_wait = self.timers.rings_by(index, self.polled_at + input::ACK_DELAY)
             && self.connections[index].sender.gap_due == NEVER;
@@ -302,7 +375,7 @@ impl Tcp {
         if arena.pressure() >= Pressure::High && connection.can_rest() {
             connection.rest(arena);
         }
-        self.timers.arm(index, connection.deadline());
+        self.timers.arm(index, connection.deadline(), self.polled_at);
     }
 
     #[inline]

@@ -3,11 +3,10 @@
 use alloc::vec::Vec;
 
 use pollwire_hugepages::{Buffer, HEADROOM};
-use smoltcp::socket::tcp::State;
 
 use super::connection::{Connection, Phase};
-use super::engine::{Engine, HEADERS};
-use super::segment::{Blocks, Control, Header, Options, Seq, Tuple, distance, header};
+use super::engine::Engine;
+use super::segment::{Blocks, Control, HEADERS, Header, Options, Seq, Tuple, distance, header};
 use super::sender::{Run, Sender};
 use crate::net::Network;
 
@@ -17,11 +16,16 @@ pub(super) const MOST_PIECES: usize = 16;
 const SAFE_MSS: usize = 500;
 
 /// What a turn at sending came to.
+#[derive(Default)]
 pub(super) struct Turn {
     /// Packets sent, and steps taken towards bytes to resend.
     pub(super) work: usize,
+    /// Those of the packets that carry data or a FIN.
+    pub(super) segments: usize,
     /// Whether there is more to send as soon as there is room or budget.
     pub(super) unfinished: bool,
+    /// Whether there is more to send than it was allowed.
+    pub(super) held: bool,
 }
 
 impl Connection {
@@ -30,7 +34,8 @@ impl Connection {
         self.phase == Phase::Open && (self.owes_ack() || self.sender.has_work())
     }
 
-    /// Sends what the windows allow, within `budget`. `pieces` is an empty list to work in.
+    /// Sends what the windows allow, within `budget` and an `allowance` of segments. `pieces` is an
+    /// empty list to work in.
     #[inline]
     pub(super) fn transmit(
         &mut self,
@@ -38,16 +43,23 @@ impl Connection {
         engine: &mut Engine,
         pieces: &mut Vec<Buffer>,
         budget: usize,
+        allowance: usize,
     ) -> Turn {
-        let mut turn = Turn { work: 0, unfinished: false };
+        let mut turn = Turn::default();
         while self.has_output() {
             let Some(run) = self.sender.next_run(net.now()) else { break };
+            if turn.segments >= allowance {
+                turn.held = true;
+                break;
+            }
             let has_room = turn.work < budget && net.has_room(self.tuple.remote);
             let Some(packet) = has_room.then(|| net.take_buffer()).flatten() else {
                 turn.unfinished = true;
                 break;
             };
-            turn.work += self.send_run(net, engine, run, packet, pieces).max(1);
+            let segments = self.send_run(net, engine, run, packet, pieces);
+            turn.segments += segments;
+            turn.work += segments.max(1);
         }
         if self.phase == Phase::Open && self.owes_ack() {
             self.acknowledge(net, engine, [None; 3]);
@@ -73,12 +85,11 @@ impl Connection {
         let (overhead, end) = (self.tuple.overhead(), self.sender.end);
         let mut wanted = distance(run.start, run.end.min(end));
         if wanted > SAFE_MSS {
-            self.sender.follow_path(self.tuple.path_mss(net));
+            self.sender.follow_path(self.tuple.path_mss(net), net.now());
         }
         let has_fin = run.end > end;
-        if has_fin && matches!(self.machine.socket().state(), State::Established | State::CloseWait)
-        {
-            self.machine.socket_mut().close();
+        if has_fin {
+            self.machine.close();
         }
         packet.append(packet.tailroom());
         let room = packet.len() - overhead;
@@ -178,8 +189,8 @@ impl Connection {
     }
 }
 
-/// Sends as much of `bytes`, which were just written, as may leave now. `header` is that of their
-/// first segment. Returns whether any did.
+/// Sends as much of `bytes`, which were just written, as the windows and an `allowance` of segments
+/// let leave now. `header` is that of the first. Returns what was sent, and in how many segments.
 #[inline]
 pub(super) fn send_fresh(
     net: &mut Network,
@@ -187,26 +198,21 @@ pub(super) fn send_fresh(
     sender: &mut Sender,
     mut header: Header,
     bytes: &[u8],
-) -> bool {
+    allowance: usize,
+) -> Option<(Run, usize)> {
     if bytes.len() > SAFE_MSS {
-        sender.follow_path(tuple.path_mss(net));
+        sender.follow_path(tuple.path_mss(net), net.now());
     }
-    let Some(run) = sender.next_run(net.now()).filter(|run| run.start == header.seq) else {
-        return false;
-    };
-    let mut rest = &bytes[..run.end - run.start];
-    while !rest.is_empty() && net.has_room(tuple.remote) {
+    let run = sender.next_run(net.now()).filter(|run| run.start == header.seq)?;
+    let (mut rest, mut segments) = (&bytes[..run.end - run.start], 0);
+    while !rest.is_empty() && segments < allowance && net.has_room(tuple.remote) {
         let Some(mut packet) = net.take_buffer() else { break };
         packet.append(tuple.overhead());
         let (payload, after) = rest.split_at(rest.len().min(sender.mss).min(packet.tailroom()));
         packet.extend_from_slice(payload);
         header.control = if after.is_empty() { Control::Psh } else { Control::None };
         tuple.send_packet(net, header, packet);
-        (header.seq, rest) = (header.seq + payload.len(), after);
+        (header.seq, rest, segments) = (header.seq + payload.len(), after, segments + 1);
     }
-    let has_sent = header.seq != run.start;
-    if has_sent {
-        sender.note_sent(run.start..header.seq, 0, net.now());
-    }
-    has_sent
+    (segments > 0).then_some((run.start..header.seq, segments))
 }

@@ -15,6 +15,8 @@ use crate::net::{Datagram, Envelope, Network};
 /// The deadline of a timer that is not running.
 pub(super) const NEVER: Instant = Instant::from_micros_const(i64::MAX);
 
+/// The headers in front of every payload that smoltcp sees or makes.
+pub(super) const HEADERS: usize = IPV4_HEADER + TCP_HEADER_LEN;
 /// With all the options that it can hold.
 pub(super) const LONGEST_HEADER: usize = 60;
 

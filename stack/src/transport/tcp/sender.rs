@@ -22,6 +22,11 @@ const LEAST_REORDER_WAIT: Duration = Duration::from_micros(20);
 /// On a path that reorders, only that wait counts, and it may double this often (RFC 8985 §6.2).
 const MOST_REORDER_DOUBLINGS: u8 = 4;
 
+/// What every IPv6 path carries, and nearly every IPv4 one; then what every IPv4 path does.
+const FALLBACK_MSS: [usize; 2] = [1220, 536];
+/// How long a fallback lasts before full segments are tried again.
+const FALLBACK_SPELL: Duration = Duration::from_secs(10);
+
 /// A stretch of sequence numbers to send. Its last may be that of the FIN.
 pub(super) type Run = Range<Seq>;
 
@@ -57,9 +62,13 @@ pub(super) struct Sender {
     pub(super) closing: bool,
     /// The right edge of the peer's window.
     edge: Seq,
+    /// The sequence number of the segment that set it (SND.WL1).
+    edge_set_by: Seq,
     pub(super) widest_window: usize,
     pub(super) peer: Offer,
     pub(super) mss: usize,
+    /// Until when that may not rise, since larger segments seemed to vanish.
+    fallback_until: Instant,
     /// When to resend, or to probe a closed window.
     pub(super) due: Instant,
     /// When a gap has been open for too long to be reordering.
@@ -88,9 +97,11 @@ impl Sender {
             end: first + 1,
             closing: false,
             edge: first + 1,
+            edge_set_by: Seq(0),
             widest_window: 0,
             peer: Offer::EVERYTHING,
             mss: 1,
+            fallback_until: Instant::ZERO,
             due: now + timeout.get(Flight::Lone),
             gap_due: NEVER,
             strikes: 0,
@@ -108,8 +119,18 @@ impl Sender {
 
     /// Takes the largest payload that the path carries, which can fall and rise again.
     #[inline]
-    pub(super) fn follow_path(&mut self, mss: Option<usize>) {
-        self.mss = mss.unwrap_or(self.mss).min(self.peer.mss.into());
+    pub(super) fn follow_path(&mut self, mss: Option<usize>, now: Instant) {
+        let most = if now < self.fallback_until { self.mss } else { self.peer.mss.into() };
+        self.mss = mss.unwrap_or(self.mss).min(most);
+    }
+
+    /// Resends in smaller segments, in case the path drops large ones without a word (RFC 4821 §7.7).
+    pub(super) fn suspect_black_hole(&mut self, is_ipv4: bool, now: Instant) {
+        let (sizes, largest) = (&FALLBACK_MSS[..=is_ipv4.into()], self.flight().min(self.mss));
+        if let Some(&mss) = sizes.iter().find(|&&mss| mss < largest && self.strikes > 1) {
+            (self.mss, self.fallback_until) = (mss, now + FALLBACK_SPELL);
+            self.congestion.collapse(mss);
+        }
     }
 
     /// Notes that the SYN is being sent again.
@@ -141,6 +162,7 @@ impl Sender {
     pub(super) fn establish(&mut self, window: usize, now: Instant) {
         (self.unacknowledged, self.due) = (self.sent, NEVER);
         (self.edge, self.widest_window) = (self.sent + window, window);
+        self.edge_set_by = self.peer.first;
         self.measure(self.sent, now);
         self.congestion.restart(self.mss);
     }
@@ -148,6 +170,12 @@ impl Sender {
     #[inline]
     pub(super) fn flight(&self) -> usize {
         distance(self.unacknowledged, self.sent)
+    }
+
+    /// How many written bytes are not acknowledged, once the SYN is.
+    #[inline]
+    pub(super) fn queued(&self) -> usize {
+        distance(self.unacknowledged, self.end)
     }
 
     /// The number after the last that there is to send.
@@ -248,8 +276,14 @@ impl Sender {
         let window = usize::from(header.window) << self.peer.window_scale.unwrap_or(0);
         let is_duplicate =
             acked == 0 && flight > 0 && segment.len == 0 && ack + window == self.edge;
-        self.edge = ack + window;
-        self.widest_window = self.widest_window.max(window);
+        // An overtaken segment's window is out of date (RFC 9293 §3.10.7.4). Between two that have
+        // the same numbers, the wider is the later, unless the peer is closing it.
+        let is_later = header.seq > self.edge_set_by
+            || header.seq == self.edge_set_by && (ack + window > self.edge || window == 0);
+        if acked > 0 || is_later {
+            (self.edge, self.edge_set_by) = (ack + window, header.seq);
+            self.widest_window = self.widest_window.max(window);
+        }
         if acked > 0 {
             self.advance(ack, now);
             if !self.is_recovering() || self.congestion.in_slow_start() {
@@ -330,7 +364,7 @@ impl Sender {
             is_ours && episode.unrefuted == 0
         });
         let Some(episode) = refuted else { return };
-        self.congestion = episode.before;
+        (self.congestion, self.fallback_until) = (episode.before, Instant::ZERO);
         self.board.acquit();
         match episode.timeout {
             Some((flight, waited)) => self.timeout.learn(flight, waited),

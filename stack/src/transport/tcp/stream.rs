@@ -4,7 +4,6 @@ use core::mem::replace;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use smoltcp::socket::tcp::Socket;
 use smoltcp::time;
 
 use super::Tcp;
@@ -20,6 +19,13 @@ use crate::transport::{Key, SocketError};
 const LARGE_WRITE: usize = 8;
 /// What a stream may still have unacknowledged when socket memory is used up.
 const RATION: usize = 4096;
+
+/// Where the bytes of a write come from.
+pub(crate) enum Source<'a, F = fn(&mut [u8]) -> usize> {
+    Slice(&'a [u8]),
+    /// It writes in the send ring, and returns how many bytes.
+    Filler(F),
+}
 
 /// How a stream's sending is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,22 +67,22 @@ impl Tcp {
         Ok(self.connections.issue(index))
     }
 
-    /// Lets `take` dequeue from a receive ring that holds something. Gives 0 at the stream's end.
+    /// Shows `read` some unread bytes, and consumes as many as it returns. Gives 0 at the stream's end.
     #[inline]
     pub(crate) fn read(
         &mut self,
         arena: &mut Arena,
         key: Key,
-        take: impl FnOnce(&mut Socket<'static>) -> usize,
+        read: impl FnOnce(&[u8]) -> usize,
     ) -> Result<usize, SocketError> {
         let connection = self.connections.get_mut(key)?;
-        if !connection.machine.socket().can_recv() {
+        if connection.machine.unread() == 0 {
             return match connection.failure {
                 _ if connection.receiver.finished => Ok(0),
                 failure => Err(failure.unwrap_or(SocketError::WouldBlock)),
             };
         }
-        let taken = take(connection.machine.socket_mut());
+        let taken = self.engine.read(&mut connection.machine, read);
         if connection.has_window_news() {
             connection.owe_ack();
             self.egress.push(key.index);
@@ -91,7 +97,7 @@ impl Tcp {
         self.connections.get_mut(key)?.write_room(arena)
     }
 
-    /// Lets `fill` write in the send ring, and returns how many bytes it did.
+    /// Takes as many bytes from `source` as there is room for, and returns how many.
     ///
     /// They go into packets at once, while they are in hand, since getting them back from smoltcp
     /// costs more than all the rest of sending. But small writes after the first wait for the next
@@ -102,44 +108,56 @@ impl Tcp {
         net: &mut Network,
         arena: &mut Arena,
         key: Key,
-        fill: impl FnOnce(&mut [u8]) -> usize,
+        source: Source<'_, impl FnOnce(&mut [u8]) -> usize>,
     ) -> Result<usize, SocketError> {
         let connection = self.connections.get_mut(key)?;
         let room = connection.write_room(arena)?;
         if connection.is_window_stale() {
             self.engine.refresh_window(&mut connection.machine, connection.sender.end);
         }
-        let header = connection.header(Control::None, connection.sender.end);
-        let Connection { sender, footprint, machine, .. } = connection;
-        if sender.is_drained() {
-            (connection.vigil.progress_at, footprint.write_at) = (net.now(), 0);
-        }
-        let capacity = machine.send_capacity;
-        let enqueued = machine.socket_mut().send(|ring| {
-            let offered = room.min(ring.len());
-            let written = fill(&mut ring[..offered]).min(offered);
-            (written, (&ring[..written], offered))
-        });
-        let (bytes, offered) = enqueued.map_err(|_| SocketError::Shutdown)?;
-        sender.end += bytes.len();
-        connection.awaits_room |= bytes.len() == room;
-        footprint.write_at = (footprint.write_at + bytes.len()).min(capacity);
-        footprint.written = footprint.written.max(footprint.write_at);
-        arena.charge(&mut connection.plot, footprint.received + footprint.written);
+        let (header, now) = (connection.header(Control::None, connection.sender.end), net.now());
+        let Connection { tuple, sender, machine, .. } = connection;
+        let was_drained = sender.is_drained();
+        let ((bytes, offered), unkept) = match source {
+            Source::Slice(bytes) => {
+                let bytes = &bytes[..bytes.len().min(room)];
+                ((bytes, room), Some(bytes))
+            }
+            Source::Filler(fill) => (self.engine.write_with(machine, room, fill), None),
+        };
+        let len = bytes.len();
+        sender.end += len;
 
-        let is_large = bytes.len() == offered || bytes.len() >= LARGE_WRITE * sender.mss;
-        if (is_large || replace(&mut connection.wrote_after, self.polls) != self.polls)
-            && send_fresh(net, &connection.tuple, sender, header, bytes)
+        let is_large = len == offered || len >= LARGE_WRITE * sender.mss;
+        let is_prompt = is_large || replace(&mut connection.wrote_after, self.polls) != self.polls;
+        let allowance = self.gate.allowance(sender);
+        if is_prompt
+            && let Some((run, segments)) = send_fresh(net, tuple, sender, header, bytes, allowance)
         {
+            // With nothing else to share a burst with, the peer may as well work while we tidy up.
+            if self.gate.is_idle() && self.ready.is_empty() && self.departing.is_empty() {
+                net.flush();
+            }
+            sender.note_sent(run, segments, now);
+            connection.ticket = self.gate.issue(sender, segments, now);
             connection.receiver.note_ack_sent();
             self.departing.push(key.index);
         }
-        let written = bytes.len();
+
+        if let Some(bytes) = unkept {
+            self.engine.write(machine, bytes);
+        }
         if sender.has_work() {
             self.egress.push(key.index);
         }
+        if was_drained {
+            (connection.vigil.progress_at, connection.footprint.write_at) = (now, 0);
+        }
+        connection.awaits_room |= len == room;
+        connection.footprint.note_written(len, machine.send_capacity);
+        arena.charge(&mut connection.plot, connection.footprint.total());
         self.set_alarm(arena, key.index);
-        Ok(written)
+        Ok(len)
     }
 
     pub(crate) fn shutdown(&mut self, net: &Network, key: Key) -> Result<(), SocketError> {
@@ -166,7 +184,7 @@ impl Tcp {
         let connection = self.connections.revoke(key)?;
         (connection.owner, connection.vigil.progress_at) = (Owner::Nobody, net.now());
         // A FIN would tell the peer that all it sent was read (RFC 2525 §2.17).
-        if gently && connection.phase == Phase::Open && !connection.machine.socket().can_recv() {
+        if gently && connection.phase == Phase::Open && connection.machine.unread() == 0 {
             connection.sender.closing = true;
         } else {
             connection.abort(net, SocketError::Reset);
@@ -223,8 +241,15 @@ impl Tcp {
     }
 
     #[inline]
-    pub(crate) fn socket(&self, key: Key) -> Result<&Socket<'static>, SocketError> {
-        Ok(self.connections.get(key)?.machine.socket())
+    pub(crate) fn unread(&self, key: Key) -> Result<usize, SocketError> {
+        Ok(self.connections.get(key)?.machine.unread())
+    }
+
+    #[inline]
+    pub(crate) fn unacknowledged(&self, key: Key) -> Result<usize, SocketError> {
+        let Connection { sender, machine, .. } = self.connections.get(key)?;
+        // The sender counts an unanswered SYN, and smoltcp may not have seen the latest ACK.
+        Ok(sender.queued().min(machine.queued()))
     }
 
     pub(crate) fn stats(&self, key: Key) -> Result<StreamStats, SocketError> {
@@ -251,7 +276,7 @@ impl Connection {
         if arena.pressure() == Pressure::Full {
             allowed = allowed.min(self.footprint.written.max(RATION));
         }
-        let room = allowed.saturating_sub(distance(self.sender.unacknowledged, self.sender.end));
+        let room = allowed.saturating_sub(self.sender.queued());
         self.awaits_room |= room == 0;
         if room == 0 { Err(SocketError::WouldBlock) } else { Ok(room) }
     }
@@ -259,7 +284,7 @@ impl Connection {
     /// The window that the peer has been offered, and the room that there really is.
     #[inline]
     fn window_and_room(&self) -> (usize, usize) {
-        let room = self.machine.receive_capacity - self.machine.socket().recv_queue();
+        let room = self.machine.receive_capacity - self.machine.unread();
         (distance(self.receiver.next, self.machine.edge()), room)
     }
 

@@ -1,4 +1,4 @@
-//! One alarm for each connection, in a heap.
+//! An alarm for each connection.
 //!
 //! An alarm only ever moves earlier. Nearly every segment puts a connection's deadline off, and that
 //! costs nothing here: the alarm rings early, finds nothing due, and is set again.
@@ -6,36 +6,78 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use smoltcp::time::Instant;
+use smoltcp::time::{Duration, Instant};
 
 use super::segment::NEVER;
 
+/// An alarm that is set for sooner than this is a near one.
+const NEAR: Duration = Duration::from_millis(5);
+
+/// Busy connections set near alarms all the time, while every open one may have a far alarm. With a
+/// heap for each kind, the cost of the first does not grow with the number of the second.
 pub(super) struct Timers {
+    near: Heap,
+    far: Heap,
+    earliest: Instant,
+}
+
+impl Timers {
+    pub(super) fn new(slots: usize) -> Self {
+        Self { near: Heap::new(slots), far: Heap::new(slots), earliest: NEVER }
+    }
+
+    #[inline]
+    pub(super) fn earliest(&self) -> Instant {
+        self.earliest
+    }
+
+    /// Whether `slot` has a near alarm that rings by `time`.
+    #[inline]
+    pub(super) fn rings_by(&self, slot: u32, time: Instant) -> bool {
+        self.near.rings_by(slot, time)
+    }
+
+    /// Sees that an alarm of `slot` rings no later than `at`.
+    #[inline]
+    pub(super) fn arm(&mut self, slot: u32, at: Instant, now: Instant) {
+        if at < now + NEAR { &mut self.near } else { &mut self.far }.arm(slot, at);
+        self.earliest = self.earliest.min(at);
+    }
+
+    /// Takes an alarm that has rung by `now`.
+    pub(super) fn pop(&mut self, now: Instant) -> Option<u32> {
+        let slot = self.near.pop(now).or_else(|| self.far.pop(now));
+        self.earliest = self.near.earliest().min(self.far.earliest());
+        slot
+    }
+}
+
+/// At most one alarm for each slot.
+struct Heap {
     /// A binary heap of times and slots, earliest first.
     heap: Vec<(Instant, u32)>,
     /// For each slot, its place in the heap plus one, or 0.
     places: Vec<u32>,
 }
 
-impl Timers {
-    pub(super) fn new(slots: usize) -> Self {
+impl Heap {
+    fn new(slots: usize) -> Self {
         Self { heap: Vec::with_capacity(slots), places: vec![0; slots] }
     }
 
     #[inline]
-    pub(super) fn earliest(&self) -> Option<Instant> {
-        self.heap.first().map(|&(at, _)| at)
+    fn earliest(&self) -> Instant {
+        self.heap.first().map_or(NEVER, |&(at, _)| at)
     }
 
     #[inline]
-    pub(super) fn rings_by(&self, slot: u32, time: Instant) -> bool {
+    fn rings_by(&self, slot: u32, time: Instant) -> bool {
         let place = (self.places[slot as usize] as usize).wrapping_sub(1);
         self.heap.get(place).is_some_and(|&(at, _)| at <= time)
     }
 
-    /// Sees that the alarm of `slot` rings no later than `at`.
     #[inline]
-    pub(super) fn arm(&mut self, slot: u32, at: Instant) {
+    fn arm(&mut self, slot: u32, at: Instant) {
         match (self.places[slot as usize] as usize).checked_sub(1) {
             Some(place) if at < self.heap[place].0 => self.rise(place, (at, slot)),
             None if at != NEVER => {
@@ -46,8 +88,7 @@ impl Timers {
         }
     }
 
-    /// Takes an alarm that has rung by `now`.
-    pub(super) fn pop(&mut self, now: Instant) -> Option<u32> {
+    fn pop(&mut self, now: Instant) -> Option<u32> {
         let &(_, slot) = self.heap.first().filter(|&&(at, _)| at <= now)?;
         self.places[slot as usize] = 0;
         let last = self.heap.pop()?;
@@ -92,7 +133,7 @@ mod tests {
     #[test]
     fn alarms_ring_as_in_a_plain_map() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut timers, mut model) = (Timers::new(64), BTreeMap::new());
+        let (mut timers, mut model) = (Heap::new(64), BTreeMap::new());
         for now in 0..20_000 {
             let (slot, at) = (random.u32(..64), Instant::from_micros(now + random.i64(0..200)));
             timers.arm(slot, at);
@@ -101,7 +142,7 @@ mod tests {
             while let Some(slot) = timers.pop(now) {
                 assert_eq!(model.remove(&slot), Some(now));
             }
-            assert_eq!(timers.earliest(), model.values().min().copied());
+            assert_eq!(timers.earliest(), model.values().min().copied().unwrap_or(NEVER));
         }
     }
 }

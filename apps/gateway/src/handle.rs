@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pollwire_stack::plan::Plan;
 use pollwire_stack::runtime::Control;
+use serde::{Deserialize, Serialize};
 
-use crate::reload::Transition;
-use crate::sources::Sources;
-use crate::view::{Reloads, Snapshot};
+use crate::sources::{Snapshot, Sources};
+use crate::transition::Transition;
 use crate::{Config, Error, dhcp, kernel};
 
 /// Inspects, changes and stops a gateway, from any thread but a poll core's.
@@ -63,7 +63,7 @@ impl Handle {
     }
 
     /// How many DHCP messages have been relayed, and how many refused for each reason.
-    pub fn dhcp_outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub(crate) fn dhcp_outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.0.relay.outcomes()
     }
 
@@ -104,6 +104,24 @@ impl Handle {
             ports.finish();
         }
         Ok(())
+    }
+}
+
+/// How reloads have gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reloads {
+    /// Those that took effect.
+    pub applied: u64,
+    /// Those that changed nothing.
+    pub refused: u64,
+    /// Why the latest was refused, if it was.
+    pub last_error: Option<String>,
+}
+
+impl Reloads {
+    pub(crate) fn record(&mut self, error: Option<&Error>) {
+        *if error.is_some() { &mut self.refused } else { &mut self.applied } += 1;
+        self.last_error = error.map(Error::to_string);
     }
 }
 

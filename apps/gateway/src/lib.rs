@@ -1,9 +1,26 @@
 //! A router between an RDMA fabric and Ethernet, run from a configuration file.
 //!
-//! ```no_run
+//! ```
 //! use pollwire_gateway::{Config, Gateway};
 //!
-//! Gateway::start(Config::load("gateway.toml".as_ref())?, None)?.join();
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("gateway.toml");
+//! let file = r#"
+//!     [[interface]]
+//!     name = "left"
+//!     port = "shm:gateway-example-left"
+//!     addresses = "198.18.0.1/24"
+//!
+//!     [[interface]]
+//!     name = "right"
+//!     port = "shm:gateway-example-right"
+//!     addresses = "198.18.1.1/24"
+//! "#;
+//! std::fs::write(&path, file)?;
+//!
+//! // It forwards until it is dropped.
+//! let gateway = Gateway::start(Config::load(&path)?, None)?;
+//! assert_eq!(gateway.handle().status()?.interfaces[1].name, "right");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -21,6 +38,7 @@ mod metrics;
 mod reload;
 mod server;
 mod sources;
+mod transition;
 pub mod view;
 
 pub use config::{Config, ConfigError, DEFAULT_BUFFERS, MAX_FILE_BYTES, Startup};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pollwire_stack::IpNet;
-use pollwire_stack::plan::{Plan, PlanError, Topology};
+use pollwire_stack::plan::{InterfaceId, Plan, PlanError, Topology};
 
 use crate::{Config, kernel};
 
@@ -36,5 +36,19 @@ impl Sources {
         }
         let skipped = self.learned.admit(&mut topology)?;
         Ok((topology, skipped))
+    }
+}
+
+/// The running plan, and what it was composed from.
+#[derive(Clone)]
+pub(crate) struct Snapshot {
+    pub(crate) sources: Sources,
+    pub(crate) plan: Arc<Plan>,
+}
+
+impl Snapshot {
+    /// A core may be a reload ahead of us, so an interface may be unknown.
+    pub(crate) fn name(&self, id: InterfaceId) -> String {
+        self.plan.interface(id).map(|interface| interface.name.clone()).unwrap_or_default()
     }
 }

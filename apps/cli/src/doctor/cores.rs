@@ -4,7 +4,8 @@ use pollwire_pmd::HostDevice;
 
 use super::finding::{Check, Finding};
 use super::machine::Machine;
-use super::{Workload, ethernet, rdma};
+use super::workload::Workload;
+use super::{ethernet, rdma};
 
 const PROCESSORS: &str = "/sys/devices/system/cpu";
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use pollwire_hugepages::BUFFER_SIZE;
 use pollwire_pmd::HostDevice;
 
-use super::Workload;
 use super::finding::{Check, Finding};
 use super::machine::{Capability, Machine};
+use super::workload::Workload;
 
 /// One core's packet memory, in bytes.
 struct Demand {
@@ -92,7 +92,7 @@ fn huge_pages(machine: &Machine, cores: &[usize], demand: &Demand) -> (Vec<Findi
         let folder = format!("{folder}/hugepages/hugepages-{}kB", size >> 10);
         let count = |file| machine.number(&format!("{folder}/{file}")).unwrap_or(0);
         let (check, free) = (Check("huge pages", subject), count("free_hugepages"));
-        let text = format!("{wanted} of {} wanted, {free} free", mib(size));
+        let text = format!("{wanted} pages of {} wanted, {free} free", mib(size));
         findings.push(if free >= wanted {
             reserved += wanted * size;
             check.ok(text)

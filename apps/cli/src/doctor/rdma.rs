@@ -5,9 +5,9 @@ use std::net::Ipv6Addr;
 use pollwire_pmd::ib::{NotReady, Phase, PortState};
 use pollwire_pmd::{HostDevice, Needs, PortSpec};
 
-use super::Workload;
 use super::finding::{Check, Finding};
 use super::machine::Machine;
+use super::workload::Workload;
 
 pub(super) const DEVICES: &str = "/sys/class/infiniband";
 const FULL_MEMBER: u16 = 0x8000;

@@ -109,7 +109,11 @@ fn each_fault_is_found_alone_and_with_its_fix() {
         ("dev/net/tun", "Fail device tap0", "modprobe tun"),
         ("sys/class/net/tap0/mtu =", "Fail device tap0", "xdp:tap0"),
         (small_limit, "Fail memory memlock: 121 MiB to lock, with a limit of 64 KiB", "ulimit -l"),
-        ("HUGE/free_hugepages = 60", "Warn huge pages node 0: 62 of 2 MiB wanted", "echo 66 >"),
+        (
+            "HUGE/free_hugepages = 60",
+            "Warn huge pages node 0: 62 pages of 2 MiB wanted",
+            "echo 66 >",
+        ),
         ("sys/class/infiniband/mlx5_0/device/numa_node = 1", "Warn numa mlx5_0", "from 4-7"),
         (
             "CPU/isolated = 2",
@@ -162,7 +166,7 @@ fn roce_needs_no_manager_but_a_large_mtu_and_the_default_partition() {
 fn without_a_file_every_port_is_seen_and_nothing_fails() {
     on_machine("PORT/state = 1: DOWN", |machine| {
         assert_eq!(rdma::every_port(&machine).len(), 1);
-        let findings = examine(&machine, &Workload::new(None, &machine));
+        let findings = examine(&machine, &Workload::new(None, || rdma::every_port(&machine)));
         let link = findings.iter().find(|finding| finding.check == "link").unwrap();
         assert_eq!((link.status, &*link.subject), (Status::Warn, "mlx5_0/1"));
     });

@@ -7,7 +7,8 @@ use pollwire_stack::{IpNet, Stack};
 use serde::{Deserialize, Serialize};
 use strum::EnumMessage;
 
-use super::{Interface, Neighbor, NeighborState, Route, Snapshot, seconds};
+use super::{Interface, Neighbor, NeighborState, Route, seconds};
+use crate::sources::Snapshot;
 use crate::{Error, Handle};
 
 /// What the gateway would do with a packet for an address, and what it last failed to do.

@@ -1,10 +1,11 @@
 //! The gateway as a whole, and its interfaces.
 
 use pollwire_pmd::LinkAddress;
-use pollwire_stack::{IpNet, plan};
+use pollwire_stack::{Instant, IpNet, plan};
 use serde::{Deserialize, Serialize};
 
-use super::Snapshot;
+use super::{Reloads, seconds};
+use crate::sources::Snapshot;
 use crate::{Error, Handle};
 
 /// The gateway as a whole.
@@ -30,24 +31,6 @@ pub struct Status {
     pub reloads: Reloads,
     /// The interfaces, in the file's order.
     pub interfaces: Vec<Interface>,
-}
-
-/// How reloads have gone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reloads {
-    /// Those that took effect.
-    pub applied: u64,
-    /// Those that changed nothing.
-    pub refused: u64,
-    /// Why the latest was refused, if it was.
-    pub last_error: Option<String>,
-}
-
-impl Reloads {
-    pub(crate) fn record(&mut self, error: Option<&Error>) {
-        *if error.is_some() { &mut self.refused } else { &mut self.applied } += 1;
-        self.last_error = error.map(Error::to_string);
-    }
 }
 
 /// An interface and its link.
@@ -92,7 +75,7 @@ impl Handle {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             file: snapshot.sources.config.path.display().to_string(),
-            uptime_s: now.total_millis() as f64 / 1000.0,
+            uptime_s: seconds(now - Instant::ZERO),
             cores: self.control().cores().to_vec(),
             routes: topology.routes.len(),
             neighbors,

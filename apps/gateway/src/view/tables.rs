@@ -6,7 +6,8 @@ use pollwire_stack::plan::NextHop;
 use pollwire_stack::{IpNet, NeighborEntry};
 use serde::{Deserialize, Serialize};
 
-use super::{Snapshot, seconds};
+use super::seconds;
+use crate::sources::Snapshot;
 use crate::{Error, Handle};
 
 /// The neighbors that a core copies out between two turns: a few microseconds' work.

@@ -104,7 +104,7 @@ impl Network {
         match letter {
             // The sender has counted the packet already.
             Letter::Heard(sighting) => _ = self.consider(sighting),
-            Letter::Want { hop, in_use } => _ = self.want(hop, in_use),
+            Letter::Want { hop, urgent } => _ = self.want(hop, urgent),
             Letter::Learned(hop, address) => self.record_neighbor(hop, address),
             Letter::Status(port, status) => self.sibling_status(sender, port, status),
             Letter::Join(group) => self.add_member(group),

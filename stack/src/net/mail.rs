@@ -28,7 +28,7 @@ pub(super) enum Letter {
     /// To the first core: find this neighbor, or see that one in use is still there.
     Want {
         hop: Hop,
-        in_use: bool,
+        urgent: bool,
     },
     /// From the first core.
     Learned(Hop, LinkAddress),
@@ -120,8 +120,8 @@ impl Mailbox {
     pub(super) fn post(&mut self, core: usize, letter: Letter) -> bool {
         // What can come in floods leaves room for the rest. It is all asked for again.
         let reserve = match letter {
-            Letter::Want { in_use: false, .. } | Letter::Notice(_) => LETTERS / 2,
-            Letter::Want { in_use: true, .. } => LETTERS / 4,
+            Letter::Want { urgent: false, .. } | Letter::Notice(_) => LETTERS / 2,
+            Letter::Want { urgent: true, .. } => LETTERS / 4,
             _ => 0,
         };
         self.outbox(core)

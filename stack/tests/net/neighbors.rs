@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use pollwire_pmd::{Flags, LinkKind};
 use pollwire_stack::plan::{StaticNeighbor, Topology};
 use pollwire_stack::{Discard, Duration};
 
 use crate::lab::{FABRIC, LAN, Lab, pairs, route, topology};
 use crate::packets::{Arp, Ip, ip, nth};
+use crate::wire::wire;
 
 fn arps(lab: &mut Lab, side: usize) -> Vec<Arp> {
     lab.settle();
@@ -248,6 +250,30 @@ fn a_scan_leaves_buffers_for_other_traffic_when_ports_hold_most() {
     assert_eq!(lab.packet(FABRIC).mark(), 1);
     drop(posted);
     lab.finish();
+}
+
+#[test]
+fn a_scan_keeps_no_other_sender_from_a_new_host() {
+    for cores in [1, 2] {
+        let wires = [wire(LinkKind::Ipoib, 2044), wire(LinkKind::Ethernet, 1500)];
+        let mut lab = Lab::on(wires, cores, topology());
+        let (scanner, client, server) = (ip("198.18.0.66"), ip("198.18.0.2"), ip("198.19.200.2"));
+        lab.alive = Box::new(move |host| (host == server).then_some(0));
+        let send = |lab: &Lab, packet: Ip| {
+            lab.inject(FABRIC, cores - 1, 0, 0x0800, &packet.bytes(), Flags::default())
+        };
+        // The scan is ten times as fast as the questions, and has long filled their queue.
+        for n in 0..20_000 {
+            send(&lab, Ip::udp(scanner, nth("198.19.1.0", n), 64, 0));
+            if n == 10_005 {
+                send(&lab, Ip::udp(client, server, 64, 7));
+            }
+            lab.now += Duration::from_micros(10);
+            lab.step();
+        }
+        assert_eq!(lab.packet(LAN).mark(), 7);
+        lab.finish();
+    }
 }
 
 #[test]

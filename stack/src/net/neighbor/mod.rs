@@ -8,6 +8,7 @@ mod announce;
 mod probes;
 mod resolve;
 mod table;
+mod turns;
 mod waiting;
 mod wire;
 
@@ -28,6 +29,7 @@ pub(super) struct Neighbors {
     eviction_cursor: usize,
     waiting: waiting::Waiting,
     probes: probes::Probes,
+    turns: turns::Turns,
     announcer: announce::Announcer,
     conflict: Option<Conflict>,
 }
@@ -39,6 +41,7 @@ impl Neighbors {
             eviction_cursor: 0,
             waiting: waiting::Waiting::new(limits.waiting, hasher),
             probes: probes::Probes::new(limits, hasher),
+            turns: turns::Turns::new(),
             announcer: announce::Announcer::default(),
             conflict: None,
         }

@@ -39,17 +39,17 @@ impl Probes {
         }
     }
 
-    /// Wants `hop`, and says whether it will be asked. One that is `in_use` goes before any that
-    /// is new, and has room of its own, so a scan cannot age it out.
-    pub(super) fn add(&mut self, hop: Hop, in_use: bool) -> bool {
+    /// Wants `hop`, and says whether it will be asked. One that is `urgent` goes first, and has
+    /// room of its own, so a scan can neither age it out nor shut it out.
+    pub(super) fn add(&mut self, hop: Hop, urgent: bool) -> bool {
         if self.attempts.contains_key(&hop) {
             return true;
         }
-        if self.unasked.len() >= if in_use { self.unasked.capacity() } else { self.limit } {
+        if self.unasked.len() >= if urgent { self.unasked.capacity() } else { self.limit } {
             return false;
         }
         self.attempts.insert(hop, 0);
-        match in_use {
+        match urgent {
             true => self.unasked.push_front(hop),
             false => self.unasked.push_back(hop),
         }

@@ -125,10 +125,10 @@ impl Network {
         true
     }
 
-    /// Finds `hop`, or sees that one `in_use` is still there. Says whether there was room to ask.
-    pub(in crate::net) fn want(&mut self, hop: Hop, in_use: bool) -> bool {
+    /// Finds `hop`, or sees that it is still there. Says whether there was room to ask.
+    pub(in crate::net) fn want(&mut self, hop: Hop, urgent: bool) -> bool {
         if !self.leads() {
-            return self.mailbox.post(0, Letter::Want { hop, in_use });
+            return self.mailbox.post(0, Letter::Want { hop, urgent });
         }
         match self.neighbors.table.get(&hop) {
             // Another core's copy has missed the news.
@@ -137,7 +137,7 @@ impl Network {
                 true
             }
             known => {
-                let added = self.neighbors.probes.add(hop, in_use || known.is_some());
+                let added = self.neighbors.probes.add(hop, urgent || known.is_some());
                 self.probe(1);
                 added
             }

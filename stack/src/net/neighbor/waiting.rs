@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 
 use foldhash::fast::FixedState;
 use pollwire_pmd::Packet;
+use pollwire_pmd::ip::Outline;
 use smoltcp::time::{Duration, Instant};
 
 use crate::Discard;
@@ -51,6 +52,8 @@ impl Waiting {
 impl Network {
     /// Holds an IP packet, and asks for its next hop.
     pub(in crate::net) fn hold(&mut self, packet: Packet, hop: Hop, origin: Origin) {
+        let sender = Outline::parse_quoted(&packet).map(|outline| outline.addresses(&packet).0);
+        let urgent = sender.is_some_and(|it| self.neighbors.turns.take(it, self.now, &self.hasher));
         // Waiting packets must leave buffers over to ask with, and for other traffic.
         let limit = self.limits.waiting.min(self.pool.capacity() / 2);
         if limit == 0 || self.neighbors.waiting.counts.get(&hop) >= Some(&PER_NEIGHBOR) {
@@ -66,7 +69,7 @@ impl Network {
             waiting.packets.push_back(Held { packet, hop, origin, expires: self.now + PATIENCE });
             self.tally.counters.held += u64::from(origin == Origin::Received);
         }
-        self.want(hop, false);
+        self.want(hop, urgent);
     }
 
     /// Sends what waited for `hop`, in order.

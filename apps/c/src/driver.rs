@@ -87,7 +87,7 @@ pub unsafe extern "C" fn pw_port_open(stack: pw_stack, spec: *const c_char, mtu:
         let options =
             OpenOptions { mtu: (mtu > 0).then_some(mtu), destinations, ..OpenOptions::default() };
         let opened = spec.open(&options).map_err(|error| PW_ERR_PORT.because(error))?;
-        let (needed, free) = (opened.buffers, instance.stack.pool().available());
+        let (needed, free) = (opened.buffers, instance.stack.pool().capacity() - instance.promised);
         if needed >= free {
             let fix = "raise pw_config.buffers";
             return Err(PW_ERR_RESOURCES.because(format_args!(
@@ -96,7 +96,9 @@ pub unsafe extern "C" fn pw_port_open(stack: pw_stack, spec: *const c_char, mtu:
         }
         let seed = opened.queues.into_iter().next().ok_or(PW_ERR_PORT)?;
         let queue = seed(instance.stack.pool()).map_err(|error| PW_ERR_PORT.because(error))?;
-        instance.add_port(Some(opened.port), queue, None)
+        let number = instance.add_port(Some(opened.port), queue, None)?;
+        instance.promised += needed;
+        Ok(number)
     })
 }
 

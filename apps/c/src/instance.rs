@@ -27,6 +27,8 @@ pub(crate) struct Instance {
     pub(crate) stack: Stack,
     /// By id. A driver of the caller's has no control half.
     ports: Vec<Option<Box<dyn Port>>>,
+    /// The buffers that the ports may hold at once. An idle port holds fewer.
+    pub(crate) promised: usize,
     pub(crate) limits: Limits,
     draft: Draft,
     /// The caller's memory is all that there will be.
@@ -48,6 +50,7 @@ impl Instance {
         Ok(Self {
             stack,
             ports: Vec::with_capacity(limits.ports),
+            promised: 0,
             limits: limits.clone(),
             draft: Draft::default(),
             fixed,

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <pollwire.h>
 
@@ -90,6 +91,17 @@ static uint64_t dropped(pw_stack stack, const char *reason) {
         if (!strcmp(drops.reason, reason))
             return drops.discarded;
     abort();
+}
+
+static void ports_are_not_promised_the_same_buffers(void) {
+    pw_config config = pw_config_default();
+    pw_stack stack;
+    char spec[64];
+    config.buffers = 400;
+    snprintf(spec, sizeof spec, "shm:c-contract-%d", getpid());
+    assert(pw_create(&config, &stack) == 0 && pw_port_open(stack, spec, 0) == 0);
+    assert(pw_port_open(stack, spec, 0) == PW_ERR_RESOURCES && strstr(pw_strerror(PW_ERR_RESOURCES), "buffers"));
+    assert(pw_destroy(stack) == 0);
 }
 
 static void bad_arguments_get_codes(void) {
@@ -258,6 +270,7 @@ static int threads(void) {
 int main(void) {
     bad_arguments_get_codes();
     an_event_that_is_not_taken_prevents_sleep();
+    ports_are_not_promised_the_same_buffers();
     joining_groups_beside_many_addresses_allocates_nothing();
 
     start(&left, &right, 1, "198.18.0.1/24", 3);

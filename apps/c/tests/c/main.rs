@@ -54,7 +54,10 @@ fn the_header_is_current() {
 
 fn contract() {
     for statically in [false, true] {
-        let run = Command::new(compile("tests/c/contract.c", statically)).output().unwrap();
+        let program = compile("tests/c/contract.c", statically);
+        let needs = output(Command::new("readelf").arg("--dynamic").arg(&program));
+        assert_eq!(needs.contains("[libpollwire.so.0."), !statically, "{needs}");
+        let run = Command::new(program).output().unwrap();
         let printed = String::from_utf8_lossy(&run.stderr);
         assert!(
             run.status.success() && run.stdout.is_empty() && printed.is_empty(),

@@ -29,6 +29,7 @@ const TESTS: &[Test<'_>] = &[
     ("failover::keepalived_moves_traffic", SITE, failover::keepalived_moves_traffic),
     ("failover::bird_supplies_routes", SITE, failover::bird_supplies_routes),
     ("package::has_its_parts", &[DPKG, Program("man")], package::has_its_parts),
+    ("package::its_pages_have_no_dead_link", &[DPKG], package::its_pages_have_no_dead_link),
     ("package::the_unit_is_sound_and_tight", SYSTEMD, package::the_unit_is_sound_and_tight),
     ("package::the_units_privileges_suffice", PRIVILEGES, package::the_units_privileges_suffice),
     ("package::doctor_sees_soft_roce", GUEST, package::doctor_sees_soft_roce),

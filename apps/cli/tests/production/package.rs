@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -26,6 +27,35 @@ pub(crate) fn has_its_parts() {
         _pollwire pollwire ex ctl; echo "${COMPREPLY[@]}""#;
     let script = root.join("usr/share/bash-completion/completions/pollwire");
     assert_eq!(output(Command::new("bash").args(["-c", complete]).arg(script)), "explain\n");
+}
+
+pub(crate) fn its_pages_have_no_dead_link() {
+    for folder in [workspace().join("docs"), PACKAGE.1.join("usr/share/doc/pollwire")] {
+        let pages = output(Command::new("find").arg(folder).args(["-name", "*.md"]));
+        assert!(pages.lines().count() > 10);
+        pages.lines().for_each(|page| check_links(page.as_ref()));
+    }
+    check_links(&workspace().join("README.md"));
+}
+
+fn check_links(page: &Path) {
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|&it| it.is_alphanumeric() || "-_".contains(it)).collect()
+    };
+    let text = fs::read_to_string(page).unwrap();
+    let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+    for link in links.filter(|link| !link.contains("://")) {
+        let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+        let target = if file.is_empty() { page.into() } else { page.with_file_name(file) };
+        let has_heading =
+            |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
+        let found = match wanted {
+            "" => target.exists(),
+            _ => fs::read_to_string(target).is_ok_and(has_heading),
+        };
+        assert!(found, "{} links to {link}", page.display());
+    }
 }
 
 pub(crate) fn the_unit_is_sound_and_tight() {

@@ -57,7 +57,13 @@ enum Question {
         create: bool,
     },
     /// Take the whole port out of a group, the kernel's IPoIB interface included
-    Leave(Membership),
+    Leave {
+        #[command(flatten)]
+        membership: Membership,
+        /// Leave even a broadcast group, which cuts this port off from that IPoIB link
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -137,7 +143,7 @@ pub(crate) fn run(Arguments { question, device, json }: Arguments) -> Result<(),
         Question::Join { membership, pkey, create } => {
             rows::membership(&asker.join(&membership, pkey.unwrap_or(membership.pkey()), create)?)
         }
-        Question::Leave(membership) => rows::departure(&asker.leave(&membership)?),
+        Question::Leave { membership, force } => rows::departure(&asker.leave(&membership, force)?),
     };
     Ok(print(&[row], json)?)
 }
@@ -229,7 +235,14 @@ impl Asker {
         })
     }
 
-    fn leave(&mut self, wish: &Membership) -> Result<Group, Failure> {
+    fn leave(&mut self, wish: &Membership, force: bool) -> Result<Group, Failure> {
+        if wish.mgid == IpoibAddress::broadcast(wish.pkey()).gid() && !wish.send_only && !force {
+            return Err(Failure::usage(format!(
+                "{} is a broadcast group, and the kernel's IPoIB interface on this port would lose \
+                 it too; add --force if you mean that",
+                wish.mgid
+            )));
+        }
         let query = Group::leave(wish.mgid, self.port.gid, wish.state());
         self.record(query).map_err(|error| match error {
             SaError::Refused(Refusal::INVALID) => Failure::failed(format!(

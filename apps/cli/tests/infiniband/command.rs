@@ -145,6 +145,11 @@ fn groups_are_created_and_left() {
     record(&fabric, 1, &format!("leave {mgid}"));
     assert_eq!(record(&fabric, 3, "groups")["mgid"], "ff12:401b:ffff::ffff:ffff");
     assert_refused(sa(&fabric, 1, &format!("leave {mgid}")), 1, "nothing to leave");
+
+    let broadcast = "ff12:401b:ffff::ffff:ffff";
+    record(&fabric, 1, &format!("join {broadcast}"));
+    assert_refused(sa(&fabric, 1, &format!("leave {broadcast}")), 2, "--force");
+    record(&fabric, 1, &format!("leave {broadcast} --force"));
 }
 
 fn create_joins_a_group_that_exists() {

@@ -4,12 +4,15 @@
 //! and a [`Clock`]. A [`Session`] and a [`Server`] run them on pinned cores, and [`report`] presents
 //! what they find.
 //!
-//! ```no_run
+//! ```
+//! use std::time::Duration;
+//!
 //! use pollwire_perf::{Layout, Mode, Proto, Session, Setup, Workload};
 //!
 //! // With no target, a session starts a responder of its own on a private fabric.
 //! let session = Session::start(Layout::new(&Setup::default())?, Default::default())?;
-//! let outcome = session.measure(&Workload::new(Proto::Udp, Mode::Latency))?;
+//! let duration = Duration::from_millis(200);
+//! let outcome = session.measure(&Workload { duration, ..Workload::new(Proto::Udp, Mode::Latency) })?;
 //! println!("{} round trips", outcome.counts.received);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

@@ -139,7 +139,10 @@ impl Responder {
     #[inline]
     fn compose(&mut self, service: &Service, payload: &[u8], origin: &Origin) -> Option<()> {
         let addressed_to_us = origin.unicast || self.services.groups.contains(&origin.to);
-        if !addressed_to_us || origin.from.port() < LOWEST_CLIENT_PORT {
+        // An echo service that has been moved to a high port could meet its like, or itself.
+        let from_a_service =
+            origin.from.port() < LOWEST_CLIENT_PORT || origin.from.port() == self.services.echo;
+        if !addressed_to_us || from_a_service {
             return None;
         }
         self.answer.clear();

@@ -58,7 +58,7 @@ impl Session {
     }
 
     /// Checks the clock that the measurements use, over the session so far.
-    pub fn check_clock(&self) -> ClockCheck {
+    pub(crate) fn check_clock(&self) -> ClockCheck {
         self.clock.check()
     }
 

@@ -131,7 +131,7 @@ impl Workload {
     }
 
     /// Whether the responder must send the payload back.
-    pub fn needs_echo(&self) -> bool {
+    pub(crate) fn needs_echo(&self) -> bool {
         self.mode == Mode::Latency || self.verify
     }
 

@@ -30,6 +30,10 @@ pub(crate) fn run(Arguments { old, new, threshold }: Arguments) -> Result<(), Fa
     let comparison = comparison.map_err(Failure::usage)?;
     write!(io::stdout(), "{comparison}")?;
     match comparison.regressions() {
+        0 if comparison.doubts() > 0 => Err(Failure::failed(
+            "the runs are too noisy to rule out a large regression; record both files again with a \
+             higher --repeat, or on a quieter machine",
+        )),
         0 => Ok(()),
         count => Err(Failure::failed(format!("regressions in {}: {count}", new.display()))),
     }

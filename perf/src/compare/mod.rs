@@ -3,6 +3,7 @@
 mod noise;
 mod results;
 
+use std::f64::consts::LN_2;
 use std::fmt;
 
 pub use results::{ReadError, Results};
@@ -87,11 +88,18 @@ impl Row {
         self.new - self.old > self.margin
     }
 
+    /// Whether it looks twice as bad, and only the noise excuses that. A tail often does by chance.
+    fn is_doubtful(&self) -> bool {
+        let is_tail = matches!(self.figure, Figure::RoundTrip("p99"));
+        !is_tail && !self.is_regression() && self.new - self.old > LN_2
+    }
+
     fn verdict(&self) -> &'static str {
         match () {
             () if self.is_regression() => "REGRESSION",
             () if self.old - self.new > self.margin => "better",
-            () if self.margin > 2f64.ln() => "too noisy to show even a doubling; add repeats",
+            () if self.is_doubtful() => "DOUBTFUL: far worse, but too noisy to be sure",
+            () if self.margin > LN_2 => "too noisy to show even a doubling; add repeats",
             () => "within the noise",
         }
     }
@@ -147,6 +155,11 @@ impl Comparison {
     /// The figures that got worse, and the measurements that no longer complete.
     pub fn regressions(&self) -> usize {
         self.rows.iter().filter(|row| row.is_regression()).count() + self.missing.len()
+    }
+
+    /// The figures that look twice as bad or worse, in runs too noisy to say whether they are.
+    pub fn doubts(&self) -> usize {
+        self.rows.iter().filter(|row| row.is_doubtful()).count()
     }
 }
 

@@ -13,6 +13,7 @@ use crate::workload::Mode;
 
 const ROUND_TRIP: Axis = Axis { title: "round trip", scale: Scale::Log, label: units::time };
 const POINTS_PER_DECADE: f64 = 8.0;
+const GENERATOR: &str = "pollwire bench";
 
 /// Gathers measurements, keeping only what it will draw of each.
 #[derive(Debug, Default)]
@@ -23,6 +24,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether a file that starts with these bytes, 256 or more of them, is a rendered report.
+    pub fn is_start_of_one(bytes: &[u8]) -> bool {
+        let mark = html! { meta name="generator" content=(GENERATOR); };
+        String::from_utf8_lossy(bytes).contains(&mark.0)
+    }
+
     /// Adds a measurement.
     pub fn add(&mut self, record: Record, outcome: &Outcome) {
         if let Some(latencies) = &outcome.latencies {
@@ -37,12 +44,13 @@ impl Report {
     /// The page, or `None` if nothing was measured.
     pub fn render(&self) -> Option<String> {
         let last = self.records.last()?;
-        let title = last.label.as_deref().unwrap_or("pollwire bench");
+        let title = last.label.as_deref().unwrap_or(GENERATOR);
         let page = html! {
             (DOCTYPE)
             html lang="en" {
                 head {
                     meta charset="utf-8";
+                    meta name="generator" content=(GENERATOR);
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     meta http-equiv="Content-Security-Policy"
                         content="default-src 'none'; style-src 'unsafe-inline'";

@@ -44,6 +44,7 @@ fn tells_a_regression_from_noise() {
     assert_verdict(&old, runs(&[600, 606, 594], same), 1, "+20.0%");
     assert_verdict(&old, runs(&[400, 900, 450, 800, 600], same), 0, "within the noise");
     assert_verdict(&old, runs(&[300, 3000], same), 0, "too noisy");
+    assert_verdict(&old, runs(&[1500, 90_000], same), 1, "rule out a large regression");
     assert_verdict(&old, runs(&[515; 5], same), 0, "within the noise");
     assert_verdict(&old, runs(&[250, 252, 251], same), 0, "better");
     assert_verdict(&old, steady(&json!({"messages_per_s": 8e5})), 1, "REGRESSION");

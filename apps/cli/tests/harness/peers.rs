@@ -14,6 +14,7 @@ pub(crate) const TESTS: &[Test<'static>] = &[
     ("peers::bench_measures_sockperf", NEEDS, bench_measures_sockperf),
     ("peers::kernel_sockets_serve_a_group", NEEDS, kernel_sockets_serve_a_group),
     ("peers::echo_ignores_what_could_loop", NEEDS, echo_ignores_what_could_loop),
+    ("peers::a_moved_echo_ignores_its_like", NEEDS, a_moved_echo_ignores_its_like),
 ];
 
 /// A host that is 198.18.0.1 on a tap, behind which `serve` is 198.18.0.2.
@@ -82,5 +83,19 @@ fn echo_ignores_what_could_loop() {
             assert_eq!(&buffer[..len], b"echoed");
         }
         assert!(low.recv(&mut buffer).is_err());
+    });
+}
+
+fn a_moved_echo_ignores_its_like() {
+    let host = Namespace::create();
+    let serve = "serve --port kernel --addr 127.0.0.1/8 --echo-port 7007".split(' ');
+    let _server = Child::spawn_until(host.command(POLLWIRE).args(serve), "ready");
+    host.enter(|| {
+        let sockets = [7007, 7008].map(|port| UdpSocket::bind(("127.0.0.2", port)).unwrap());
+        sockets.iter().for_each(|it| _ = it.send_to(b"ping", "127.0.0.1:7007").unwrap());
+        let [echo, client] = sockets;
+        client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        echo.set_nonblocking(true).unwrap();
+        assert!(client.recv(&mut [0; 4]).is_ok() && echo.recv(&mut [0; 4]).is_err());
     });
 }

@@ -8,11 +8,12 @@ use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use pollwire_rig::{Test, output};
 
-use crate::support::{bench, pollwire};
+use crate::support::{assert_exits, bench, pollwire};
 
 pub(crate) const TESTS: &[Test<'static>] = &[
     ("reports::a_log_holds_every_sample", &[], a_log_holds_every_sample),
     ("reports::the_page_stands_alone", &[], the_page_stands_alone),
+    ("reports::only_a_report_is_replaced", &[], only_a_report_is_replaced),
 ];
 
 fn a_log_holds_every_sample() {
@@ -44,4 +45,24 @@ fn the_page_stands_alone() {
     for stray in ["<script", "src=", "href=", "url(", "NaN", "inf,"] {
         assert!(!page.contains(stray), "it has {stray}");
     }
+}
+
+fn only_a_report_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |file: &str, label: &str| {
+        let words = "bench --proto udp --duration 20ms --wait 30s --hlog logs";
+        let mut command = pollwire(&format!("{words} --html {file} --label {label}"));
+        command.current_dir(&folder);
+        command
+    };
+    let read = |file| fs::read_to_string(folder.path().join(file)).unwrap();
+    fs::write(folder.path().join("old.json"), "{}").unwrap();
+    assert_exits(&mut run("old.json", "first"), 2, &["old.json exists and is no report"]);
+    assert_eq!(read("old.json"), "{}");
+
+    output(&mut run("report.html", "first"));
+    let log = read("logs/001-udp-64.hlog");
+    output(&mut run("report.html", "second"));
+    assert!(read("report.html").contains("<h1>second</h1>"));
+    assert!(read("logs/001-udp-64.hlog") == log && read("logs/002-udp-64.hlog") != log);
 }

@@ -3,6 +3,24 @@
 //! A port has two halves. Each core owns a [`Queue`], which never blocks. Whatever can block
 //! belongs to the `Port`, which a control thread serves, or the caller where there are no threads.
 //! `PortSpec` reads `KIND:NAME[,key=value...]` and opens both.
+//!
+//! ```
+//! use pollwire_hugepages::Pool;
+//! use pollwire_pmd::{Burst, MAX_BURST, OpenOptions, PortSpec};
+//!
+//! let spec: PortSpec = "shm:pmd-example,mtu=2044".parse()?;
+//! let mut opened = spec.open(&OpenOptions::default())?;
+//! let pool = Pool::map(opened.buffers + MAX_BURST)?;
+//! let mut queue = opened.queues.remove(0)(&pool)?;
+//! assert_eq!(queue.status().mtu, 2044);
+//!
+//! // One turn of a loop. Nobody else is on this fabric, so nothing comes.
+//! let mut burst = Burst::with_capacity(MAX_BURST);
+//! opened.port.service();
+//! queue.receive(&mut burst, MAX_BURST);
+//! assert!(burst.is_empty());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![cfg_attr(not(feature = "std"), no_std)]
 // Drivers share their plumbing, so a build with only some leaves part of it unused.

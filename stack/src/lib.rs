@@ -2,6 +2,33 @@
 //!
 //! Each core has one [`Stack`]. It takes bytes and a time, makes no system call and reads no clock.
 //! With `std`, the [`runtime`] pins a thread to each core and drives its stack.
+//!
+//! Here a host on a fabric in shared memory sends itself a datagram:
+//!
+//! ```
+//! use pollwire_stack::runtime::{Config, Runtime};
+//! use pollwire_stack::{Event, SocketError, UdpSocket};
+//!
+//! let config = Config::endpoint("shm:stack-example".parse()?, &["198.18.0.1/24".parse()?], &[])?;
+//! let ourselves = "198.18.0.1:7".parse()?;
+//! let runtime = Runtime::start(config, move |core| {
+//!     UdpSocket::bind(core, 7)?.send_to(core, b"hello", ourselves)?;
+//!     while core.turn() {
+//!         if let Some(Event::Datagram(socket)) = core.next_event() {
+//!             return socket.recv_with(core, |bytes, _| bytes.to_vec());
+//!         }
+//!     }
+//!     Err(SocketError::WouldBlock)
+//! })?;
+//! assert_eq!(runtime.join(), [Ok(b"hello".to_vec())]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Talk to other hosts | [`TcpListener`], [`TcpStream`], [`UdpSocket`] and [`Event`] |
+//! | Set addresses, routes and rules | [`plan`] |
+//! | Run without threads or `std` | [`Stack`], [`Limits`] and [`Slab`] |
 
 #![cfg_attr(not(feature = "std"), no_std)]
 // A feature that is off closes the way into its code, and the linker drops what is behind it.

@@ -9,7 +9,7 @@ use pollwire_rig::{Child, Namespace};
 use crate::dpdk::{self, Testpmd};
 use crate::gateway;
 use crate::load::{
-    Bare, Driver, ENTRY_MAC, EXIT_MAC, Load, NEXT_HOP_MAC, Sink, Source, Traffic, mac_text,
+    Bare, Driver, ENTRY_MAC, EXIT_MAC, Load, Mix, NEXT_HOP_MAC, Sink, Source, mac_text,
 };
 use crate::site::{Site, on_core};
 
@@ -24,9 +24,9 @@ pub(crate) enum Router {
 /// What is forwarded between what. Unless the name says otherwise, IPv4 from `memif` to `memif`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scenario {
-    Ipv4,
-    Ipv6,
-    LargeTables,
+    Memifs(Mix),
+    /// While `ctl capture` runs.
+    Captured,
     FromShm,
     ToShm,
     Veths,
@@ -47,15 +47,14 @@ pub(crate) fn rate(site: &Site, router: Router, scenario: Scenario) -> f64 {
     let fabric = format!("shm:{}", site.name);
     let mut ports = memifs(site);
     let mut traffic = match scenario {
-        Scenario::Ipv6 => Traffic::ipv6(),
-        Scenario::LargeTables => Traffic::scattered(),
-        _ => Traffic::ipv4(),
+        Scenario::Memifs(mix) => mix.traffic(),
+        _ => Mix::Ipv4.traffic(),
     };
     // The gateway is told the link address of a sink on the fabric, so that sink comes first.
     on_core(site.client, || {
         let on_fabric = (scenario == Scenario::ToShm).then(|| Driver::open(&fabric));
         if let Some(sink) = &on_fabric {
-            traffic.routes[0].link = sink.address();
+            traffic.routes[0].via[0].1 = sink.address();
             ports[1] = fabric.clone();
         }
         if scenario == Scenario::FromShm {
@@ -63,11 +62,15 @@ pub(crate) fn rate(site: &Site, router: Router, scenario: Scenario) -> f64 {
         }
         let mut process = site.unpinned(|| match router {
             Router::L3fwd => dpdk::l3fwd(site),
-            _ => gateway::start(site, None, &ports, &traffic.routes),
+            _ => gateway::start(site, None, &ports, &traffic),
         });
+        let _capture =
+            (scenario == Scenario::Captured).then(|| site.unpinned(|| gateway::capture(site)));
         let source: Box<dyn Source> = match scenario {
             Scenario::FromShm => Box::new(Driver::open(&fabric).aimed_at_gateway()),
-            Scenario::LargeTables => Box::new(Driver::open(&format!("{},role=client", ports[0]))),
+            Scenario::Memifs(Mix::Scattered { .. }) => {
+                Box::new(Driver::open(&format!("{},role=client", ports[0])))
+            }
             _ => Box::new(Bare::replaying(site, &traffic)),
         };
         let sink: Box<dyn Sink> = match on_fabric {
@@ -100,7 +103,7 @@ fn rate_between_veths(site: &Site, router: Router) -> f64 {
          ip link add sink address {next_hop} up type veth peer exit address {exit} netns {name}"
     ));
     inside.sh("ip link set entry up; ip link set exit up");
-    let traffic = Traffic::ipv4();
+    let traffic = Mix::Ipv4.traffic();
     let _router: Box<dyn Any> = match router {
         Router::Testpmd => Box::new(Testpmd::between(&inside, site.server, ["entry", "exit"])),
         Router::Linux => {
@@ -118,7 +121,7 @@ fn rate_between_veths(site: &Site, router: Router) -> f64 {
             site,
             Some(&inside),
             &["xdp:entry".into(), "xdp:exit".into()],
-            &traffic.routes,
+            &traffic,
         )),
     };
     outside.enter(|| {
@@ -133,8 +136,8 @@ fn rate_between_veths(site: &Site, router: Router) -> f64 {
 
 /// Runs `body` beside a gateway that has forwarded, and has since had nothing to do.
 fn with_idle_gateway(site: &Site, body: impl FnOnce(&Child, &mut Load<'_>) -> f64 + Send) -> f64 {
-    let traffic = Traffic::ipv4();
-    let process = gateway::start(site, None, &memifs(site), &traffic.routes);
+    let traffic = Mix::Ipv4.traffic();
+    let process = gateway::start(site, None, &memifs(site), &traffic);
     on_core(site.client, || {
         let (source, sink) = (Bare::replaying(site, &traffic), Bare::sink(site));
         let mut load = Load::new(Box::new(source), Box::new(sink), &traffic, true);

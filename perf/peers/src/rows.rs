@@ -3,6 +3,7 @@
 use crate::endpoints::Link::{Memif, Shm, ShmWithoutOffload};
 use crate::endpoints::Work::{TcpRoundTrip, TcpStream, UdpRoundTrip, UdpStream};
 use crate::forwarding::{Router, Scenario};
+use crate::load::Mix;
 use crate::probe::Mode;
 use crate::trial::Trial::{self, DpdkEcho, Forward, IdleLoad, IdleWaking, Linux, Pollwire};
 
@@ -84,10 +85,18 @@ const TAIL: Against = Against::OwnMedian;
 const UDP_SHM: Trial = Pollwire(Shm, UdpRoundTrip);
 const TCP_SHM: Trial = Pollwire(Shm, TcpRoundTrip);
 const LINUX_STREAM: Against = Against::Peer("Linux", Linux(4092, TcpStream));
-const OUR_IPV4: Against = Against::Peer("our IPv4 rate", gateway(Scenario::Ipv4));
+const OUR_IPV4: Against = Against::Peer("our IPv4 rate", memifs(Mix::Ipv4));
 
 const fn gateway(scenario: Scenario) -> Trial {
     Forward(Router::Gateway, scenario)
+}
+
+const fn memifs(mix: Mix) -> Trial {
+    gateway(Scenario::Memifs(mix))
+}
+
+const fn l3fwd(mix: Mix) -> Against {
+    Against::Peer("l3fwd", Forward(Router::L3fwd, Scenario::Memifs(mix)))
 }
 
 #[rustfmt::skip]
@@ -117,16 +126,33 @@ pub(crate) const ROWS: &[Row] = &[
     Row::new("messages-shm", "UDP messages received on `shm`",
         Pollwire(Shm, UdpStream), Against::Peer("Linux", Linux(1500, UdpStream)), AtLeast(50.0)),
     Row::new("forward-ipv4", "IPv4 forwarding, `memif` to `memif`",
-        gateway(Scenario::Ipv4), Against::Peer("l3fwd", Forward(Router::L3fwd, Scenario::Ipv4)),
-        AtLeast(2.0)).far(AtLeast(2.0)),
+        memifs(Mix::Ipv4), l3fwd(Mix::Ipv4), AtLeast(2.0)).far(AtLeast(2.0)),
     Row::new("forward-from-shm", "IPv4 forwarding, `shm` to `memif`",
         gateway(Scenario::FromShm), OUR_IPV4, AtLeast(0.5)),
     Row::new("forward-to-shm", "IPv4 forwarding, `memif` to `shm`",
         gateway(Scenario::ToShm), OUR_IPV4, AtLeast(0.5)),
     Row::new("forward-ipv6", "IPv6 forwarding, `memif` to `memif`",
-        gateway(Scenario::Ipv6), OUR_IPV4, AtLeast(0.5)),
+        memifs(Mix::Ipv6), OUR_IPV4, AtLeast(0.5)),
     Row::new("forward-tables", "Forwarding with 100,000 routes and 16,000 neighbors",
-        gateway(Scenario::LargeTables), OUR_IPV4, AtLeast(0.5)),
+        memifs(Mix::Scattered { v6: false }), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-tables-ipv6", "The same in IPv6",
+        memifs(Mix::Scattered { v6: true }), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-rule", "Forwarding with one rule",
+        memifs(Mix::Rules(1)), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-rules", "Forwarding with 1,024 rules",
+        memifs(Mix::Rules(1024)), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-vlans", "Forwarding from 64 VLANs to 64 others",
+        memifs(Mix::Vlans), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-equal-cost", "Forwarding over 8 equal-cost next hops",
+        memifs(Mix::EqualCost), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-fragments", "Forwarding fragments",
+        memifs(Mix::Fragments), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-captured", "Forwarding while one flow is captured",
+        gateway(Scenario::Captured), OUR_IPV4, AtLeast(0.5)),
+    Row::new("forward-mixed", "Forwarding frames of mixed sizes",
+        memifs(Mix::MixedSizes), l3fwd(Mix::MixedSizes), AtLeast(1.0)),
+    Row::new("forward-long", "Forwarding 1,514-byte frames",
+        memifs(Mix::Long), l3fwd(Mix::Long), AtLeast(1.0)),
     Row::new("xdp-dpdk", "Forwarding between veths on `xdp`",
         gateway(Scenario::Veths), Against::Peer("testpmd", Forward(Router::Testpmd, Scenario::Veths)),
         AtLeast(1.0)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pollwire_pmd::memif::BareClient;
 
-use super::traffic::FRAME;
+use super::traffic::is_load;
 use super::{Sink, Source, Tally, Traffic};
 use crate::site::Site;
 
@@ -31,8 +31,9 @@ impl Bare {
         assert_eq!(traffic.len(), usize::from(ring.capacity()));
         let slots = ring.slots();
         for slot in 0..ring.capacity() {
-            slots.span(slots.descriptor(slot), FRAME).unwrap().write(traffic.frame(slot.into()));
-            slots.describe(slot, FRAME as u32, false);
+            let (frame, _) = traffic.frame(slot.into());
+            slots.span(slots.descriptor(slot), frame.len()).unwrap().write(&frame);
+            slots.describe(slot, frame.len() as u32, false);
         }
         source.offer();
         source
@@ -72,13 +73,14 @@ impl Sink for Bare {
         let slots = ring.slots();
         while self.next != filled {
             let arrived = slots.descriptor(self.next);
-            if arrived.len == FRAME as u32 && tally.count() {
-                let mut frame = [0; FRAME];
-                let span = slots.span(arrived, FRAME).unwrap();
+            if is_load(arrived.len as usize) && tally.count() {
+                let mut frame = vec![0; arrived.len as usize];
+                let span = slots.span(arrived, frame.len()).unwrap();
                 span.read(&mut frame);
                 tally.check(&frame);
                 // Wiped, so that a router cannot pass with what it wrote a lap ago.
-                span.write(&[0; FRAME]);
+                frame.fill(0);
+                span.write(&frame);
             }
             slots.describe(self.next, self.client.buffer, false);
             self.next = self.next.wrapping_add(1);

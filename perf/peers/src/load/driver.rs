@@ -103,7 +103,7 @@ impl Source for Driver {
         for number in first..first + MAX_BURST as u64 {
             let Some(mut buffer) = self.pool.take() else { break };
             buffer.reset(HEADROOM - ETHERNET_HEADER, FRAME);
-            buffer.copy_from_slice(traffic.frame(number));
+            traffic.write(number, &mut buffer[..FRAME]);
             if self.link == LinkKind::Ipoib {
                 buffer.advance(ETHERNET_HEADER - LinkKind::Ipoib.header_len());
                 buffer[..4].copy_from_slice(&(u32::from(ethertype::IPV4) << 16).to_be_bytes());

@@ -2,12 +2,14 @@
 
 mod bare;
 mod driver;
+mod mixes;
 mod traffic;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use bare::Bare;
 pub(crate) use driver::Driver;
+pub(crate) use mixes::{Mix, vlan_subnets};
 pub(crate) use traffic::{ENTRY_MAC, EXIT_MAC, NEXT_HOP_MAC, Route, Traffic, mac_text};
 
 use pollwire_pmd::MAX_BURST;

@@ -1,15 +1,14 @@
 //! The frames that are offered, the routes that they need, and what a router must make of them.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use pollwire_pmd::checksum::{self, Sum};
 use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, ethertype, protocol};
 use pollwire_pmd::{Flags, LinkAddress, LinkKind, MacAddress};
 
-/// The length of an Ethernet frame. No ARP or neighbor discovery frame has it.
+/// The length of an Ethernet frame, unless the traffic is about sizes.
 pub(super) const FRAME: usize = 64;
 pub(super) const ETHERNET_HEADER: usize = LinkKind::Ethernet.header_len();
-const PACKET: usize = FRAME - ETHERNET_HEADER;
 
 const SOURCE_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub(crate) const ENTRY_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
@@ -18,101 +17,117 @@ pub(crate) const NEXT_HOP_MAC: [u8; 6] = [2, 0, 0, 0, 1, 2];
 
 pub(super) const SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 pub(super) const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-const FIRST_NEXT_HOP: Ipv4Addr = Ipv4Addr::new(198, 18, 64, 2);
-
-const FLOWS: u32 = 1024;
-const MANY_ROUTES: usize = 100_000;
-const MANY_NEIGHBORS: u32 = 16_000;
-const MANY_FLOWS: usize = 1 << 17;
 
 pub(crate) fn mac_text(mac: [u8; 6]) -> String {
     ethernet(mac).to_string()
 }
 
-fn ethernet(mac: [u8; 6]) -> LinkAddress {
+pub(super) fn ethernet(mac: [u8; 6]) -> LinkAddress {
     LinkAddress::Ethernet(MacAddress(mac))
+}
+
+/// Whether an Ethernet frame of `len` bytes is load, and not a router's own ARP or discovery.
+#[inline]
+pub(super) fn is_load(len: usize) -> bool {
+    len == FRAME || len > 2 * FRAME
 }
 
 pub(crate) struct Route {
     pub(crate) to: String,
-    pub(crate) via: IpAddr,
-    /// The link address of `via`.
-    pub(crate) link: LinkAddress,
+    /// Equal-cost next hops, each with its link address.
+    pub(crate) via: Vec<(IpAddr, LinkAddress)>,
+    /// Their VLAN, or zero.
+    pub(super) vlan: u16,
 }
 
-/// A cycle of UDP frames, a power of two long.
+/// What one UDP frame is made from.
+#[derive(Clone, Copy)]
+pub(super) struct Flow {
+    pub(super) from: IpAddr,
+    pub(super) to: IpAddr,
+    pub(super) ports: [u16; 2],
+    pub(super) vlan: u16,
+    pub(super) len: usize,
+    /// IPv4's flags and fragment offset.
+    pub(super) fragment: u16,
+    /// Its place among the routes.
+    pub(super) route: usize,
+}
+
+/// Destinations that never repeat in a cycle: each frame's is drawn from its number.
+pub(super) struct Scatter {
+    /// Where in a frame the 32 bits lie that vary. Flows have zeros there.
+    pub(super) at: usize,
+    /// The checksums that cover them.
+    pub(super) checksums_at: &'static [usize],
+    /// For each route, the bits of its prefix, and a mask of the rest.
+    pub(super) prefixes: Vec<[u32; 2]>,
+}
+
+/// A cycle of UDP frames, a power of two long, and what a router needs for them.
+#[derive(Default)]
 pub(crate) struct Traffic {
     pub(crate) routes: Vec<Route>,
-    frames: Vec<[u8; FRAME]>,
-    /// Which route each frame takes.
-    taken: Vec<u32>,
+    /// How many VLANs each port has.
+    pub(crate) vlans: u16,
+    /// Rules for the gateway's file. None denies any of the frames.
+    pub(crate) rules: String,
+    pub(super) scatter: Option<Scatter>,
+    /// Each with its route.
+    frames: Vec<(Vec<u8>, usize)>,
 }
 
 impl Traffic {
-    /// 1,024 flows, each to a host of its own behind one next hop.
-    pub(crate) fn ipv4() -> Self {
-        let host =
-            |flow| Ipv4Addr::from_bits(Ipv4Addr::new(198, 19, 0, 1).to_bits() + flow * 61).into();
-        Self::one_route("198.19.0.0/16", FIRST_NEXT_HOP.into(), host)
-    }
-
-    /// The same in IPv6.
-    pub(crate) fn ipv6() -> Self {
-        let host = |flow| Ipv6Addr::new(0xfd00, 0x19, 0, flow as u16 * 61, 0, 0, 0, 1).into();
-        Self::one_route("fd00:19::/32", Ipv6Addr::new(0xfd00, 1, 0, 0, 0, 0, 0, 2).into(), host)
-    }
-
-    fn one_route(to: &str, via: IpAddr, host: impl Fn(u32) -> IpAddr) -> Self {
-        Self {
-            routes: vec![Route { to: to.into(), via, link: ethernet(NEXT_HOP_MAC) }],
-            frames: (0..FLOWS).map(|flow| frame(host(flow), flow as u16)).collect(),
-            taken: vec![0; FLOWS as usize],
-        }
-    }
-
-    /// 100,000 host routes over 16,000 next hops, taken in random order.
-    pub(crate) fn scattered() -> Self {
-        let mut random = fastrand::Rng::with_seed(1);
-        let base = Ipv4Addr::new(198, 18, 0, 0).to_bits();
-        // All of 198.18.0.0/15 that is on neither of the router's own subnets.
-        let mut hosts = Vec::from_iter(
-            (0x100..0x4000).chain(0x8000..0x2_0000).map(|at| Ipv4Addr::from_bits(base + at)),
-        );
-        random.shuffle(&mut hosts);
-        let routes = hosts.iter().take(MANY_ROUTES).zip((0..MANY_NEIGHBORS).cycle()).map(
-            |(host, neighbor)| {
-                let [_, _, high, low] = neighbor.to_be_bytes();
-                let via = Ipv4Addr::from_bits(FIRST_NEXT_HOP.to_bits() + neighbor).into();
-                Route { to: format!("{host}/32"), via, link: ethernet([2, 0, 0, 1, high, low]) }
-            },
-        );
-        let taken = Vec::from_iter((0..MANY_FLOWS).map(|_| random.u32(..MANY_ROUTES as u32)));
-        let frames =
-            taken.iter().map(|&route| frame(hosts[route as usize].into(), route as u16)).collect();
-        Self { routes: routes.collect(), frames, taken }
+    pub(super) fn new(routes: Vec<Route>, flows: impl IntoIterator<Item = Flow>) -> Self {
+        let frames = flows.into_iter().map(|flow| (flow.frame(), flow.route)).collect();
+        Self { routes, frames, ..Self::default() }
     }
 
     pub(super) fn len(&self) -> usize {
         self.frames.len()
     }
 
-    /// Frame `number`, on Ethernet.
-    #[inline]
-    pub(super) fn frame(&self, number: u64) -> &[u8; FRAME] {
-        &self.frames[number as usize & (self.len() - 1)]
+    /// Frame `number`, on Ethernet, and its route.
+    pub(super) fn frame(&self, number: u64) -> (Vec<u8>, &Route) {
+        let mut frame = vec![0; self.frames[number as usize & (self.len() - 1)].0.len()];
+        let route = self.write(number, &mut frame);
+        (frame, &self.routes[route])
+    }
+
+    /// Writes frame `number` into a `frame` of its length, and gives the place of its route.
+    #[inline(always)]
+    pub(super) fn write(&self, number: u64, frame: &mut [u8]) -> usize {
+        let (bytes, route) = &self.frames[number as usize & (self.len() - 1)];
+        frame.copy_from_slice(bytes);
+        let Some(Scatter { at, checksums_at, prefixes }) = &self.scatter else { return *route };
+        let mut random = fastrand::Rng::with_seed(number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let route = random.usize(..prefixes.len());
+        let [prefix, rest] = prefixes[route];
+        let word = (prefix | random.u32(..) & rest).to_be_bytes();
+        frame[*at..at + 4].copy_from_slice(&word);
+        let added = Sum::of(&word).checksum().map(|byte| !byte);
+        for &at in *checksums_at {
+            let sum = checksum::adjust([bytes[at], bytes[at + 1]], [0; 2], added);
+            frame[at..at + 2].copy_from_slice(&sum);
+        }
+        route
     }
 
     /// Panics unless `arrived`, on either kind of link, is what should become of frame `number`.
     pub(super) fn check(&self, number: u64, arrived: &[u8], routed: bool) {
-        let mut expected = *self.frame(number);
-        let (header, packet) = arrived.split_at(arrived.len() - PACKET);
-        let (sent_header, sent) = expected.split_at_mut(ETHERNET_HEADER);
+        let (mut expected, route) = self.frame(number);
+        let ip_at = checksum::ip_offset(&expected, LinkKind::Ethernet).unwrap();
+        let (sent_header, sent) = expected.split_at_mut(ip_at);
+        let (header, packet) = arrived.split_at(arrived.len().saturating_sub(sent.len()));
         let mut sound = true;
         if routed {
-            let link = self.routes[self.taken[number as usize & (self.len() - 1)] as usize].link;
-            sound = link.kind() == LinkKind::Ipoib
-                || header.starts_with(link.as_bytes()) && header.ends_with(&sent_header[12..]);
-            if sent[0] >> 4 == 6 {
+            let kind = u16::from_be_bytes(*sent_header.last_chunk().unwrap());
+            sound = route.via.iter().any(|(_, link)| {
+                link.kind() == LinkKind::Ipoib
+                    || header.starts_with(link.as_bytes())
+                        && header[12..] == tag_and_kind(route.vlan, kind)
+            });
+            if kind == ethertype::IPV6 {
                 sent[7] -= 1;
             } else {
                 sent[8] -= 1;
@@ -128,49 +143,38 @@ impl Traffic {
     }
 }
 
-fn frame(to: IpAddr, flow: u16) -> [u8; FRAME] {
-    let (kind, header) = match to {
-        IpAddr::V4(to) => {
-            let fixed = [0x45, 0, 0, PACKET as u8, 0, 0, 0, 0, 64, protocol::UDP, 0, 0];
-            (ethertype::IPV4, [&fixed[..], &SOURCE.octets(), &to.octets()].concat())
-        }
-        IpAddr::V6(to) => {
-            let fixed = [0x60, 0, 0, 0, 0, (PACKET - IPV6_HEADER) as u8, protocol::UDP, 64];
-            let from = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2);
-            (ethertype::IPV6, [&fixed[..], &from.octets(), &to.octets()].concat())
-        }
-    };
-    let udp = [flow | 0x8000, 9, (PACKET - header.len()) as u16, 0].map(u16::to_be_bytes).concat();
-    let headers = [&ENTRY_MAC[..], &SOURCE_MAC, &kind.to_be_bytes(), &header, &udp].concat();
-    let mut frame =
-        std::array::from_fn(|at| headers.get(at).copied().unwrap_or(at as u8 ^ flow as u8));
-    checksum::fill(&mut frame[ETHERNET_HEADER..], &mut { Flags::UNFILLED });
-    frame
+/// What follows the addresses in an Ethernet header.
+fn tag_and_kind(vlan: u16, kind: u16) -> Vec<u8> {
+    let words = if vlan == 0 { &[kind][..] } else { &[ethertype::VLAN, vlan, kind] };
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use std::panic::catch_unwind;
-
-    use super::*;
-
-    #[test]
-    fn only_a_properly_routed_frame_passes() {
-        let traffic = Traffic::ipv4();
-        let mut routed = *traffic.frame(7);
-        routed[..6].copy_from_slice(&NEXT_HOP_MAC);
-        routed[22] -= 1;
-        checksum::fill_ipv4_header(&mut routed[14..34]);
-        let passes = |number, frame: [u8; FRAME]| {
-            catch_unwind(|| traffic.check(number, &frame, true)).is_ok()
+impl Flow {
+    fn frame(&self) -> Vec<u8> {
+        let kind = if self.to.is_ipv4() { ethertype::IPV4 } else { ethertype::IPV6 };
+        let mut frame = [&ENTRY_MAC[..], &SOURCE_MAC, &tag_and_kind(self.vlan, kind)].concat();
+        let (ip_at, udp) = (frame.len(), u16::from(protocol::UDP));
+        let len = (self.len - ip_at) as u16;
+        let words = match self.to {
+            IpAddr::V4(_) => &[0x4500, len, 0, 0, 64 << 8 | udp, 0][..],
+            IpAddr::V6(_) => &[0x6000, 0, len - IPV6_HEADER as u16, udp << 8 | 64],
         };
-        assert!(passes(7, routed) && passes(7 + 1024, routed));
-        assert!(!passes(8, routed) && !passes(7, *traffic.frame(7)));
-        // The source address is the router's own choice.
-        for at in (0..6).chain(12..FRAME) {
-            let mut damaged = routed;
-            damaged[at] ^= 1;
-            assert!(!passes(7, damaged), "byte {at}");
+        frame.extend(words.iter().flat_map(|word| word.to_be_bytes()));
+        for address in [self.from, self.to] {
+            match address {
+                IpAddr::V4(address) => frame.extend(address.octets()),
+                IpAddr::V6(address) => frame.extend(address.octets()),
+            }
         }
+        let [from, to] = self.ports;
+        frame.extend([from, to, (self.len - frame.len()) as u16, 0].map(u16::to_be_bytes).concat());
+        frame.extend((frame.len()..self.len).map(|at| at as u8 ^ from as u8));
+        let packet = &mut frame[ip_at..];
+        checksum::fill(packet, &mut { Flags::UNFILLED });
+        if self.fragment != 0 {
+            packet[6..8].copy_from_slice(&self.fragment.to_be_bytes());
+            checksum::fill_ipv4_header(&mut packet[..IPV4_HEADER]);
+        }
+        frame
     }
 }

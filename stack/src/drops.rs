@@ -24,6 +24,8 @@ pub enum Discard {
     BadChecksum,
     /// The source or destination cannot appear on a link, or cannot leave its own.
     Martian,
+    /// Its source belongs beyond another interface than the one that it came in by.
+    WrongInterface,
     /// It carried a source route, or an option that must be understood.
     ForbiddenOption,
     /// It was for another host, and this stack is an endpoint.

@@ -13,7 +13,7 @@ use super::link::{self, Arrival, Link};
 use super::tally::Origin;
 use super::way::{Next, Way};
 use crate::Discard;
-use crate::plan::{InterfaceId, LastRoute, PortId};
+use crate::plan::{InterfaceId, LastRoute, PortId, is_host_address};
 
 /// For each frame of a burst, the port that it has been made ready for.
 pub(super) type Exits = [Option<PortId>; MAX_BURST];
@@ -21,6 +21,7 @@ pub(super) type Exits = [Option<PortId>; MAX_BURST];
 /// What was found for the frame before. Frames tend to come in runs that share it.
 struct Lane<'a> {
     route: LastRoute,
+    route_back: LastRoute,
     from: Link,
     to: Link,
     /// Our address on `to`.
@@ -46,9 +47,16 @@ impl Network {
     ) {
         let id = InterfaceId { port: PortId(u8::MAX), vlan: u16::MAX };
         let unknown = Link { id, index: u16::MAX, mtu: 0, partition: 0 };
-        let route = LastRoute::default();
-        let mut lane =
-            Lane { route, from: unknown, to: unknown, ours, ports_taken: 0, frames: frames.len() };
+        let (route, route_back) = Default::default();
+        let mut lane = Lane {
+            route,
+            route_back,
+            from: unknown,
+            to: unknown,
+            ours,
+            ports_taken: 0,
+            frames: frames.len(),
+        };
         let mut routed = 0;
         for (frame, exit) in frames.iter_mut().zip(exits) {
             let Ok(arrival) = link::parse(frame, ours) else { continue };
@@ -106,11 +114,11 @@ impl Network {
             self.turn_to(shortcut.interface, lane)?;
         }
         let (from, to) = (lane.from, lane.to);
-        if packet.len() > to.mtu.into() || !self.plan.is_plausible(header.source) {
+        if packet.len() > to.mtu.into() || !is_host_address(header.source) {
             return None;
         }
         let way = Way::Out(to, Next::Neighbor(shortcut.neighbor));
-        self.admit(packet, &header, multicast, from, way).ok()?;
+        self.admit(packet, &header, multicast, from, way, &mut lane.route_back).ok()?;
         self.mark_as_forwarded(packet, &header.outline, flags, from, to);
 
         let framing = usize::from(link::header_len(lane.ours, to.id.vlan));

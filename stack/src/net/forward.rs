@@ -15,7 +15,7 @@ use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Network, options};
 use crate::Discard;
-use crate::plan::{Action, Crossing, LastRoute, Sieve, is_scoped};
+use crate::plan::{Action, Crossing, LastRoute, Leaf, Sieve, is_scoped};
 
 const TCP_HEADER: usize = 20;
 const TCP_SYN: u8 = 0x02;
@@ -26,7 +26,14 @@ impl Network {
     pub(super) fn forward(&mut self, mut packet: Packet, header: &Header, from: Link, way: Way) {
         let outline = &header.outline;
         let admitted = match self.plan.forwards() {
-            true => self.admit(&packet, header, packet.flags.multicast, from, way),
+            true => self.admit(
+                &packet,
+                header,
+                packet.flags.multicast,
+                from,
+                way,
+                &mut LastRoute::default(),
+            ),
             false => Err(Discard::NotForwarding),
         };
         let (to, next) = match admitted {
@@ -55,10 +62,18 @@ impl Network {
         multicast: bool,
         from: Link,
         way: Way,
+        last_source: &mut LastRoute,
     ) -> Result<(Link, Next), Discard> {
         let outline = &header.outline;
         if multicast || stays_on_link(header.source) || stays_on_link(header.destination) {
             return Err(Discard::Martian);
+        }
+        match self.plan.leaf(header.source, last_source) {
+            Leaf::Connected(home) if home != from.id && self.plan.topology().check_sources => {
+                return Err(Discard::WrongInterface);
+            }
+            Leaf::Local | Leaf::Broadcast(_) => return Err(Discard::Martian),
+            _ => {}
         }
         let (to, next) = match way {
             Way::Out(to, next @ (Next::Neighbor(_) | Next::Unresolved(_))) => (to, next),
@@ -74,7 +89,10 @@ impl Network {
             None => None,
         };
         match verdict {
-            Some(Action::Deny) => return Err(Discard::DeniedByRule),
+            Some((_, Action::Deny)) => return Err(Discard::DeniedByRule),
+            Some((rule, Action::Allow)) if self.plan.is_misled(rule, header.source, from.id) => {
+                return Err(Discard::WrongInterface);
+            }
             None if !from.is_on_the_side_of(to) => return Err(Discard::DeniedBetweenPartitions),
             _ => {}
         }
@@ -125,7 +143,7 @@ fn consult(
     &Header { outline, source, destination }: &Header,
     from: Link,
     to: Link,
-) -> Result<Option<Action>, Discard> {
+) -> Result<Option<(u16, Action)>, Discard> {
     let protocol = outline.protocol;
     let ports = match (protocol, outline.fragment.map_or(0, |fragment| fragment.offset)) {
         (protocol::TCP | protocol::UDP, 0) => {

@@ -69,7 +69,13 @@ impl Network {
                 Some(Target::Broadcast(id)) => self.way_out(id, Next::Broadcast),
                 Some(Target::Connected(interface)) => self.way_via(Hop { interface, address: to }),
                 Some(Target::Via(&[hop])) => self.way_via(hop),
-                Some(Target::Via(hops)) => return self.way_via(self.choose(hops, to, flow)),
+                Some(Target::Via(hops)) => {
+                    let (own, taken) = self.choose(hops, to, flow);
+                    if own != taken && self.neighbors.is_silent(&own) {
+                        self.want(own, false);
+                    }
+                    return self.way_via(taken);
+                }
             }
         } else {
             self.way_without_route(to)
@@ -108,12 +114,15 @@ impl Network {
         (((self.hasher.hash_one(hash) >> 32) * count) >> 32) as u32
     }
 
-    /// Picks a flow's next hop. If that one's link is down, the flow takes the next that is up.
-    fn choose(&self, hops: &[Hop], to: IpAddr, flow: Flow) -> Hop {
+    /// A flow's own next hop, and the one to take: the first from there on whose link is up, and
+    /// that answers if any does.
+    fn choose(&self, hops: &[Hop], to: IpAddr, flow: Flow) -> (Hop, Hop) {
         let (before, from) = hops.split_at(self.spread(hops.len() as u64, to, flow) as usize);
         let is_up =
             |hop: &&Hop| self.ports.get(hop.interface.port).is_some_and(|port| port.status.up);
-        *from.iter().chain(before).find(is_up).unwrap_or(&from[0])
+        let mut up = from.iter().chain(before).filter(is_up);
+        let answering = up.clone().find(|hop| !self.neighbors.is_silent(hop));
+        (from[0], *answering.or_else(|| up.next()).unwrap_or(&from[0]))
     }
 
     /// Groups, broadcasts and link-local addresses. Without a scope to go by, they take the first

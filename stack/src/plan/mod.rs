@@ -121,6 +121,23 @@ impl Plan {
         }
     }
 
+    /// Whether the route to `address` leaves by `interface`, or one of its equal-cost paths does.
+    pub fn lies_beyond(&self, address: IpAddr, interface: InterfaceId) -> bool {
+        match self.route(address) {
+            Some(Target::Connected(id)) => id == interface,
+            Some(Target::Via(hops)) => hops.iter().any(|hop| hop.interface == interface),
+            _ => false,
+        }
+    }
+
+    /// Whether a `rule` takes `source` at its word, though it came `from` where it cannot be.
+    #[inline(always)]
+    pub(crate) fn is_misled(&self, rule: u16, source: IpAddr, from: InterfaceId) -> bool {
+        let rule = &self.topology.rules[usize::from(rule)];
+        let trusts_source = rule.source.is_some() && rule.from.is_none();
+        trusts_source && self.topology.check_sources && !self.lies_beyond(source, from)
+    }
+
     /// The prefix that [`route`](Self::route) matches, even if that has no next hop. This reads
     /// every route: keep it off poll cores.
     pub fn matching_prefix(&self, destination: IpAddr) -> Option<IpNet> {

@@ -173,9 +173,9 @@ impl Sieve {
         }
     }
 
-    /// What the first rule that matches `packet` says.
+    /// The first rule that matches `packet`: its place in the list, and what it says.
     #[inline(always)]
-    pub(crate) fn judge(&self, packet: &Crossing) -> Option<Action> {
+    pub(crate) fn judge(&self, packet: &Crossing) -> Option<(u16, Action)> {
         let [source_port, destination_port] = match packet.ports {
             Some((from, to)) => [self.source_port.find(from), self.destination_port.find(to)],
             None => [self.portless; 2],
@@ -203,6 +203,6 @@ impl Sieve {
                 earliest = earliest.filter(|earlier| earlier.0 < verdict.0).or(Some(verdict));
             }
         }
-        earliest.map(|(_, action)| action)
+        earliest
     }
 }

@@ -95,6 +95,10 @@ pub struct Topology {
     pub forwarding: bool,
     /// Whether to lower the MSS of forwarded SYNs to fit both links. On by default.
     pub clamp_mss: bool,
+    /// Whether to drop, and not forward, packets whose source shows them to be forged: it is on
+    /// another interface's subnet, or a rule that names no interface would allow them for it while
+    /// the route back leads elsewhere. On by default.
+    pub check_sources: bool,
 }
 
 impl Default for Topology {
@@ -106,6 +110,7 @@ impl Default for Topology {
             rules: Vec::new(),
             forwarding: false,
             clamp_mss: true,
+            check_sources: true,
         }
     }
 }

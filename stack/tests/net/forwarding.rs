@@ -222,6 +222,61 @@ fn flows_leave_a_next_hop_whose_link_is_down() {
 }
 
 #[test]
+fn flows_leave_a_next_hop_that_falls_silent_and_return_when_it_answers() {
+    let routers = ["198.19.0.7", "198.19.0.8"];
+    let mut lab = Lab::new(Topology { routes: vec![route("20.0.0.0/8", &routers)], ..topology() });
+    // Where each of some flows is sent after so many seconds of traffic.
+    let paths_after = |lab: &mut Lab, seconds| {
+        let second = |_| {
+            lab.wait(1000);
+            lab.frames(LAN);
+            for port in 0..20 {
+                lab.send(FABRIC, &Ip::syn(ip("198.18.0.2"), ip("20.0.0.1"), (port, 80), &[]));
+            }
+            lab.frames(LAN).iter().map(|frame| frame.to).collect::<Vec<_>>()
+        };
+        (0..seconds).map(second).fold(Vec::new(), |_, latest| latest)
+    };
+    let [dead, alive] = routers.map(|router| lab.link_of(LAN, ip(router), 0));
+    let before = paths_after(&mut lab, 2);
+    assert!(before.contains(&dead) && before.contains(&alive));
+    lab.alive = Box::new(move |host| (host != ip(routers[0])).then_some(0));
+    assert_eq!(paths_after(&mut lab, 40), [alive; 20]);
+    lab.alive = Box::new(|_| Some(0));
+    assert_eq!(paths_after(&mut lab, 3), before);
+    lab.finish();
+}
+
+#[test]
+fn a_source_from_another_interfaces_subnet_is_dropped_unless_that_check_is_off() {
+    for [far, near, ..] in pairs() {
+        let mut lab = Lab::new(topology());
+        // This opens the express path as well.
+        lab.send(LAN, &Ip::udp(near, far, 100, 0));
+        lab.packet(FABRIC);
+        let forged = Ip::udp(ip(if far.is_ipv4() { "198.18.0.9" } else { "fd00::9" }), far, 100, 1);
+        lab.expect_drop(LAN, &forged, Discard::WrongInterface);
+        lab.apply(Topology { check_sources: false, ..topology() });
+        lab.send(LAN, &forged);
+        assert_eq!(lab.packet(FABRIC).mark(), 1);
+        lab.finish();
+    }
+}
+
+#[test]
+fn a_source_that_a_rule_trusts_must_come_from_where_it_lives() {
+    let trusted = Rule { source: Some("20.0.0.0/8".parse().unwrap()), ..Rule::any(Action::Allow) };
+    let (rules, routes) =
+        (vec![trusted, Rule::any(Action::Deny)], vec![route("0.0.0.0/0", &["198.19.0.7"])]);
+    let mut lab = Lab::new(Topology { rules, routes, ..topology() });
+    let [[far, near, ..], _] = pairs();
+    lab.send(LAN, &Ip::udp(ip("20.0.0.1"), far, 64, 1));
+    assert_eq!(lab.packet(FABRIC).mark(), 1);
+    lab.expect_drop(FABRIC, &Ip::udp(ip("20.0.0.1"), near, 64, 0), Discard::WrongInterface);
+    lab.finish();
+}
+
+#[test]
 fn the_first_matching_rule_decides() {
     let tcp = |action| Rule { protocol: Some(6), ..Rule::any(action) };
     let rules = vec![

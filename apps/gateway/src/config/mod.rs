@@ -26,8 +26,17 @@ use value::Value;
 const VERSION: u32 = 1;
 
 /// The keys at the top of the file.
-const SETTINGS: &[&str] =
-    &["version", "cores", "idle", "buffers", "control", "metrics", "kernel_table", "clamp_mss"];
+const SETTINGS: &[&str] = &[
+    "version",
+    "cores",
+    "idle",
+    "buffers",
+    "control",
+    "metrics",
+    "kernel_table",
+    "clamp_mss",
+    "check_sources",
+];
 
 /// The tables that follow them.
 const TABLES: &[&str] = &["interface", "route", "neighbor", "rule"];
@@ -86,6 +95,7 @@ impl Config {
             neighbors: each(file, "neighbor", routes::neighbor)?,
             rules: each(file, "rule", |entry| rules::rule(entry, &interfaces))?,
             clamp_mss: file.optional("clamp_mss", Value::flag)?.unwrap_or(true),
+            check_sources: file.optional("check_sources", Value::flag)?.unwrap_or(true),
             forwarding: true,
             interfaces,
         };

@@ -106,20 +106,12 @@ fn reply(
         .find_map(|(&id, trusted)| Some((plan.interface(id).filter(|link| owns(link))?, trusted)))
         .ok_or(Refusal::NotRelayed)?;
     // Otherwise a client could take a server's address, and configure another partition's hosts.
-    let is_plausible = !servers.contains_key(&arrival) || lies_beyond(sender, arrival, plan);
+    let is_plausible = !servers.contains_key(&arrival) || plan.lies_beyond(sender, arrival);
     if !is_plausible || !trusted.iter().any(|&server| server == sender) {
         return Err(Refusal::UnknownServer);
     }
     message.remove_agent_information();
     Ok(Onward::Client { on: link.id, from, by: delivery(&message, link) })
-}
-
-fn lies_beyond(address: IpAddr, interface: InterfaceId, plan: &Plan) -> bool {
-    match plan.route(address) {
-        Some(Target::Connected(id)) => id == interface,
-        Some(Target::Via(hops)) => hops.iter().any(|hop| hop.interface == interface),
-        _ => false,
-    }
 }
 
 /// RFC 2131 §4.1. An IPoIB client gives no link address, so until it has an IP address only a

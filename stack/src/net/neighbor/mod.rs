@@ -7,6 +7,7 @@
 mod announce;
 mod probes;
 mod resolve;
+mod silent;
 mod table;
 mod turns;
 mod waiting;
@@ -30,6 +31,7 @@ pub(super) struct Neighbors {
     waiting: waiting::Waiting,
     probes: probes::Probes,
     turns: turns::Turns,
+    silent: silent::Silent,
     announcer: announce::Announcer,
     conflict: Option<Conflict>,
 }
@@ -42,6 +44,7 @@ impl Neighbors {
             waiting: waiting::Waiting::new(limits.waiting, hasher),
             probes: probes::Probes::new(limits, hasher),
             turns: turns::Turns::new(),
+            silent: silent::Silent::new(limits.waiting),
             announcer: announce::Announcer::default(),
             conflict: None,
         }
@@ -49,6 +52,11 @@ impl Neighbors {
 
     pub(super) fn knows(&self, hop: &Hop) -> bool {
         self.table.contains_key(hop)
+    }
+
+    /// Whether `hop` is a router that packets have waited for in vain, and not heard from since.
+    pub(super) fn is_silent(&self, hop: &Hop) -> bool {
+        self.silent.contains(hop)
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {

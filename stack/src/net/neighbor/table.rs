@@ -93,6 +93,9 @@ impl Network {
             .table
             .insert(hop, Neighbor { address, adjacency, confirmed, asked: None, used });
         self.release_waiting(hop, adjacency);
+        if self.neighbors.silent.remove(&hop) {
+            self.ways.clear();
+        }
     }
 
     /// Makes room, at the cost of the least recently used of a few learned entries. Those that a

@@ -1,6 +1,7 @@
 //! Packets held until their next hop answers.
 
 use alloc::collections::VecDeque;
+use core::net::IpAddr;
 
 use foldhash::fast::FixedState;
 use pollwire_pmd::Packet;
@@ -52,7 +53,7 @@ impl Waiting {
 impl Network {
     /// Holds an IP packet, and asks for its next hop.
     pub(in crate::net) fn hold(&mut self, packet: Packet, hop: Hop, origin: Origin) {
-        let sender = Outline::parse_quoted(&packet).map(|outline| outline.addresses(&packet).0);
+        let sender = addresses(&packet).map(|(source, _)| source);
         let urgent = sender.is_some_and(|it| self.neighbors.turns.take(it, self.now, &self.hasher));
         // Waiting packets must leave buffers over to ask with, and for other traffic.
         let limit = self.limits.waiting.min(self.pool.capacity() / 2);
@@ -99,13 +100,16 @@ impl Network {
             if self.neighbors.waiting.next_deadline().is_none_or(|expires| self.now < expires) {
                 return;
             }
-            if let Some(packet) = self.drop_oldest_waiting(Discard::NeighborUnreachable) {
+            if let Some((packet, hop)) = self.drop_oldest_waiting(Discard::NeighborUnreachable) {
+                if addresses(&packet).is_some_and(|(_, destination)| destination != hop.address) {
+                    self.neighbors.silent.add(hop);
+                }
                 self.complain(Complaint::NoNeighbor, &packet);
             }
         }
     }
 
-    fn drop_oldest_waiting(&mut self, reason: Discard) -> Option<Packet> {
+    fn drop_oldest_waiting(&mut self, reason: Discard) -> Option<(Packet, Hop)> {
         let waiting = &mut self.neighbors.waiting;
         let Held { packet, hop, origin, .. } = waiting.packets.pop_front()?;
         match waiting.counts.get_mut(&hop) {
@@ -114,6 +118,10 @@ impl Network {
         }
         self.tally.counters.held -= u64::from(origin == Origin::Received);
         self.drop_packet(origin, reason, &packet);
-        Some(packet)
+        Some((packet, hop))
     }
+}
+
+fn addresses(packet: &[u8]) -> Option<(IpAddr, IpAddr)> {
+    Outline::parse_quoted(packet).map(|outline| outline.addresses(packet))
 }

@@ -14,6 +14,8 @@ const CIADDR: usize = 12;
 const YIADDR: usize = 16;
 const GIADDR: usize = 24;
 const CHADDR: usize = 28;
+const SNAME: Range<usize> = 44..108;
+const FILE: Range<usize> = 108..236;
 const COOKIE: Range<usize> = 236..240;
 
 const MAGIC: [u8; 4] = [99, 130, 83, 99];
@@ -45,7 +47,9 @@ pub(super) struct Message<'a> {
 impl<'a> Message<'a> {
     pub(super) fn parse(bytes: &'a mut Vec<u8>) -> Option<Self> {
         let options_end = match bytes.get(COOKIE)? == MAGIC {
-            true => Some(options(bytes).last().map_or(COOKIE.end, |(_, place)| place.end)),
+            true => {
+                Some(options(bytes, COOKIE.end).last().map_or(COOKIE.end, |(_, place)| place.end))
+            }
             false => None,
         };
         let is_whole = options_end.is_none_or(|end| end <= bytes.len());
@@ -94,9 +98,9 @@ impl<'a> Message<'a> {
     }
 
     /// Whether a server can tell this client from others. An IPoIB address does not fit `chaddr`,
-    /// so such a client must bring an identifier (RFC 4390 §2.1), which may be in an overloaded field.
+    /// so such a client must bring an identifier (RFC 4390 §2.1).
     pub(super) fn names_its_client(&self) -> bool {
-        self.bytes[HARDWARE_LEN] != 0 || self.find(CLIENT_ID).or(self.find(OVERLOAD)).is_some()
+        self.bytes[HARDWARE_LEN] != 0 || self.has(CLIENT_ID)
     }
 
     pub(super) fn is_refusal(&self) -> bool {
@@ -104,7 +108,7 @@ impl<'a> Message<'a> {
     }
 
     pub(super) fn has_agent_information(&self) -> bool {
-        self.find(AGENT_INFORMATION).is_some()
+        self.has(AGENT_INFORMATION)
     }
 
     /// Names the client's link in a last option, if there is room for one (RFC 3046 §2.1).
@@ -120,13 +124,20 @@ impl<'a> Message<'a> {
         self.end_options();
     }
 
-    /// Takes out what [`add_circuit`](Self::add_circuit) put in, and the server has echoed.
+    /// Takes out what [`add_circuit`](Self::add_circuit) put in, and the server has echoed. It may
+    /// have split that into several options (RFC 3396).
     pub(super) fn remove_agent_information(&mut self) {
-        if let (Some(place), Some(end)) = (self.find(AGENT_INFORMATION), self.options_end) {
-            self.bytes.truncate(end);
-            self.bytes.drain(place);
-            self.end_options();
+        if self.find(AGENT_INFORMATION).is_none() {
+            return;
         }
+        let (mut kept, mut at) = (COOKIE.end, COOKIE.end);
+        while let Some((code, place)) = { options(self.bytes, at).next() } {
+            let end = if code == AGENT_INFORMATION { place.start } else { place.end };
+            self.bytes.copy_within(at..end, kept);
+            (kept, at) = (kept + end - at, place.end);
+        }
+        self.bytes.truncate(kept);
+        self.end_options();
     }
 
     fn end_options(&mut self) {
@@ -142,13 +153,22 @@ impl<'a> Message<'a> {
 
     fn find(&self, wanted: u8) -> Option<Range<usize>> {
         self.options_end?;
-        options(self.bytes).find_map(|(code, place)| (code == wanted).then_some(place))
+        options(self.bytes, COOKIE.end).find_map(|(code, place)| (code == wanted).then_some(place))
+    }
+
+    /// Looks in `file` and `sname` too, which may have been given over to options (RFC 2131 §4.1).
+    fn has(&self, wanted: u8) -> bool {
+        let holds = |field: Range<usize>| {
+            options(&self.bytes[..field.end], field.start).any(|(code, _)| code == wanted)
+        };
+        self.find(wanted).is_some()
+            || (self.find(OVERLOAD).is_some() && [FILE, SNAME].into_iter().any(holds))
     }
 }
 
-/// Each option's code, and its place with its code and length. The last may run past the end.
-fn options(bytes: &[u8]) -> impl Iterator<Item = (u8, Range<usize>)> {
-    let mut at = COOKIE.end;
+/// The code of each option from `at` on, and its place with its code and length. The last may run
+/// past the end.
+fn options(bytes: &[u8], mut at: usize) -> impl Iterator<Item = (u8, Range<usize>)> {
     std::iter::from_fn(move || {
         let start = at + bytes.get(at..)?.iter().position(|&code| code != PAD)?;
         let code = Some(bytes[start]).filter(|&code| code != END)?;

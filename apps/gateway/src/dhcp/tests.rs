@@ -105,7 +105,10 @@ fn bad_requests_are_refused_by_reason() {
         (with(good(), 3, &[17]), Refusal::Looping),
         (with(good(), 24, &[198, 18, 1, 1]), Refusal::Looping),
         (message(1, &[DISCOVER, CIRCUIT]), Refusal::ForgedAgentOption),
+        (with(message(1, &[DISCOVER, &[52, 1, 1]]), 108, CIRCUIT), Refusal::ForgedAgentOption),
+        (with(message(1, &[DISCOVER, &[52, 1, 2]]), 44, CIRCUIT), Refusal::ForgedAgentOption),
         (message(1, &[&[53, 1, 1]]), Refusal::NoClientId),
+        (message(1, &[&[53, 1, 1, 52, 1, 3]]), Refusal::NoClientId),
     ] {
         assert_eq!(ask(request, FABRIC), Err(reason));
     }
@@ -114,7 +117,7 @@ fn bad_requests_are_refused_by_reason() {
 
 #[test]
 fn a_reply_loses_the_circuit_and_nothing_else() {
-    let mut reply = offer(&[&[53, 1, 2], CIRCUIT, &[1, 4, 255, 255, 255, 0]]);
+    let mut reply = offer(&[&[53, 1, 2], CIRCUIT, &[1, 4, 255, 255, 255, 0], CIRCUIT]);
     assert_eq!(answer(&mut reply, SERVER, LAN), Ok(Delivery::Broadcast));
     assert_eq!(reply, offer(&[&[53, 1, 2], &[1, 4, 255, 255, 255, 0]]));
 }

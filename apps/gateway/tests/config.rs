@@ -155,6 +155,7 @@ fn what_is_no_configuration_is_named() {
     assert!(load(format!("a = {}", "[".repeat(100_000))).is_err());
     assert!(load(vec![b'#'; MAX_FILE_BYTES as usize + 1]).unwrap_err().contains("16 MiB"));
     assert!(load(vec![b'\n'; MAX_FILE_BYTES as usize]).unwrap_err().contains("remove blank lines"));
+    assert!(load("[[a]]\nb.c=1\n".repeat(300_000)).unwrap_err().contains("250,000 routes"));
     assert!(
         Config::load("/no/such.toml".as_ref()).unwrap_err().to_string().contains("cannot read")
     );

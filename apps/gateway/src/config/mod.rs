@@ -20,25 +20,12 @@ pub(crate) use interfaces::UnknownInterface;
 use source::Fault;
 pub use source::{ConfigError, MAX_FILE_BYTES};
 pub use startup::{DEFAULT_BUFFERS, Startup};
-use value::Value;
+use value::{SETTINGS, Value};
 
 /// The version of the format. Keys are added without changing it.
 const VERSION: u32 = 1;
 
-/// The keys at the top of the file.
-const SETTINGS: &[&str] = &[
-    "version",
-    "cores",
-    "idle",
-    "buffers",
-    "control",
-    "metrics",
-    "kernel_table",
-    "clamp_mss",
-    "check_sources",
-];
-
-/// The tables that follow them.
+/// The tables that follow the [`SETTINGS`].
 const TABLES: &[&str] = &["interface", "route", "neighbor", "rule"];
 
 /// A checked configuration.

@@ -7,12 +7,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use toml_parser::lexer::TokenKind;
 
 /// The longest configuration file. It has room for about 250,000 routes.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// The parser keeps 48 bytes for each token, however short. A full file of routes has fewer than this.
-const MAX_TOKENS: usize = 8_000_000;
+/// The most memory that parsing may take. A full file of routes needs less.
+const MAX_PARSED_BYTES: usize = 440 << 20;
 
 /// What is wrong with a file: the cause, the line, and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -75,12 +76,10 @@ pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
         )));
     }
     match str::from_utf8(&bytes) {
-        Ok(text) if toml_parser::Source::new(text).lex().nth(MAX_TOKENS).is_some() => {
-            Err(ConfigError(format!(
-                "{name} has more than {MAX_TOKENS} words, marks and line ends; remove blank lines, \
-                 or leave routes to a routing daemon"
-            )))
-        }
+        Ok(text) if parsed_size(text) > MAX_PARSED_BYTES => Err(ConfigError(format!(
+            "{name} has more words, marks and line ends than 250,000 routes do; remove blank \
+             lines, or leave routes to a routing daemon"
+        ))),
         Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').into()),
         other => {
             let valid = &bytes[..other.map_or_else(|error| error.valid_up_to(), |_| 0)];
@@ -88,4 +87,18 @@ pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
             Err(ConfigError(format!("{name}:{line} is not UTF-8 text; save the file as UTF-8")))
         }
     }
+}
+
+/// About what the parser would allocate, which for tiny values is hundreds of times their text.
+fn parsed_size(text: &str) -> usize {
+    let sizes = toml_parser::Source::new(text).lex().map(|token| match token.kind() {
+        // Each begins a table.
+        TokenKind::LeftCurlyBracket | TokenKind::Dot => 580,
+        // A list, or half the header of a table.
+        TokenKind::LeftSquareBracket => 340,
+        // A value.
+        TokenKind::Equals | TokenKind::Comma => 180,
+        _ => 48,
+    });
+    sizes.fold(0, usize::saturating_add)
 }

@@ -11,6 +11,19 @@ use toml::de::{DeTable, DeValue};
 
 use super::source::Fault;
 
+/// The keys at the top of the file.
+pub(super) const SETTINGS: &[&str] = &[
+    "version",
+    "cores",
+    "idle",
+    "buffers",
+    "control",
+    "metrics",
+    "kernel_table",
+    "clamp_mss",
+    "check_sources",
+];
+
 /// Parses the text, as the value that holds all others.
 pub(super) fn document(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
     let table = DeTable::parse(text).map_err(|error| {
@@ -114,7 +127,7 @@ impl<'a> Value<'a> {
             return Ok(self);
         };
         let word = key.get_ref().as_ref();
-        let fix = if super::SETTINGS.contains(&word) {
+        let fix = if SETTINGS.contains(&word) {
             "move it to the top of the file, above every [[table]]".into()
         } else {
             suggest(word, known.iter().copied())

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::{Piece, Refusal, Request, receive, send};
+use super::protocol::{Piece, Refusal, Request, receive, send};
 use crate::capture::{Options, Totals};
 
 /// Enough for a reload that opens adapters, or for a full routing table.

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, fchmod};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 
-use super::{Piece, Refusal, Request, receive, send};
+use super::protocol::{Piece, Refusal, Request, receive, send};
 use crate::capture::Capture;
 use crate::server::Place;
 use crate::{Error, Handle};
@@ -48,11 +48,14 @@ pub(crate) fn listen(path: &Path) -> Result<(SocketFile, OwnedFd), Error> {
 
 /// Answers one request.
 pub(crate) fn serve(handle: &Handle, client: UnixStream, place: Place) -> io::Result<()> {
-    let request = match receive(BufReader::new((&client).take(MAX_REQUEST))) {
+    let mut line = BufReader::new((&client).take(MAX_REQUEST));
+    let request = match receive(&mut line) {
         Ok(request) => request,
         Err(error) => {
-            let refusal =
-                format!("the request is not understood: {error}; use the gateway's release");
+            let refusal = match line.get_ref().limit() {
+                0 => format!("the request is longer than {} KiB; shorten it", MAX_REQUEST >> 10),
+                _ => format!("the request is not understood: {error}; use the gateway's release"),
+            };
             return answer::<()>(&client, Err(Error::Refused(refusal)));
         }
     };

@@ -97,6 +97,10 @@ impl FromStr for PortSpec {
 
     fn from_str(text: &str) -> Result<Self, SpecError> {
         let mut parts = text.split(',').map(str::trim);
+        // A specification is quoted in messages, logs and metrics.
+        if let Some(part) = parts.clone().find(|part| part.contains(char::is_control)) {
+            return Err(SpecError(format!("{part:?} holds a control character; remove it")));
+        }
         let head = parts.next().unwrap_or_default();
         let (kind, name) = head.split_once(':').unwrap_or((head, ""));
         let known = KINDS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(kind.trim()));

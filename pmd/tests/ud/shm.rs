@@ -302,6 +302,7 @@ fn bad_specifications_name_the_fix() {
         ("shm:a/b", "letters, digits"),
         ("shm:a,mtu=9001", "68 to 9000"),
         ("shm:a,pkey=0x8000", "names no partition"),
+        ("shm:a,mtu=\x1b[2J", r#""mtu=\u{1b}[2J" holds a control character"#),
         ("shm:a,rx=wide", "scatter or flat"),
     ] {
         let error = spec.parse::<PortSpec>().unwrap_err().to_string();

@@ -148,7 +148,7 @@ fn records(
     })
 }
 
-fn messages(datagram: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+pub(super) fn messages(datagram: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     records(datagram, MESSAGE_HEADER, number)
         .map(|it| (u16::from_ne_bytes([it[4], it[5]]), &it[MESSAGE_HEADER..]))
 }
@@ -178,7 +178,7 @@ fn table_of(route: &[u8]) -> Option<u32> {
     number(attribute(route, ROUTE_HEADER, libc::RTA_TABLE)?)
 }
 
-fn route(body: &[u8]) -> Option<KernelRoute> {
+pub(super) fn route(body: &[u8]) -> Option<KernelRoute> {
     let &[family, prefix_len, source_len, tos, _, protocol, _, kind] = body.first_chunk()?;
     let find = |wanted| attribute(body, ROUTE_HEADER, wanted);
     let flags = number(body.get(8..)?)?;
@@ -196,7 +196,8 @@ fn route(body: &[u8]) -> Option<KernelRoute> {
             .collect(),
         None => vec![hop(body, ROUTE_HEADER, flags as u8, find(libc::RTA_OIF).and_then(number))],
     };
-    Some(KernelRoute { to, metric: find(libc::RTA_PRIORITY).and_then(number).unwrap_or(0), via })
+    let metric = find(libc::RTA_PRIORITY).and_then(number).unwrap_or(0);
+    Some(KernelRoute { to: to.trunc(), metric, via })
 }
 
 fn hop(body: &[u8], header: usize, flags: u8, link: Option<u32>) -> Result<KernelHop, Skip> {

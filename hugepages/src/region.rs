@@ -54,6 +54,10 @@ impl Region {
     /// Maps and touches `len` bytes on the calling core's NUMA node: reserved huge pages if there
     /// are enough, else transparent huge pages, else plain pages.
     pub fn packet_memory(len: usize) -> Result<Self, MapError> {
+        // A fuzzer makes thousands of pools a second, and touches little of each.
+        if cfg!(fuzzing) {
+            return Self::lazy(len);
+        }
         if let Some(region) = Self::reserved(len) {
             return Ok(region);
         }

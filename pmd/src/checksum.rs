@@ -172,7 +172,7 @@ pub fn ip_offset(frame: &[u8], link: LinkKind) -> Option<usize> {
 /// In a whole TCP or UDP `frame`: where IP starts, its outline, and where the checksum lies.
 #[cfg(feature = "std")]
 #[inline]
-pub(crate) fn locate(frame: &[u8], link: LinkKind) -> Option<(usize, Outline, usize)> {
+pub fn locate(frame: &[u8], link: LinkKind) -> Option<(usize, Outline, usize)> {
     let ip_at = ip_offset(frame, link)?;
     let outline = Outline::parse(&frame[ip_at..])?;
     Some((ip_at, outline, ip_at + outline.transport_checksum_at()?))

@@ -40,7 +40,7 @@ pub(crate) struct Host {
     pub(crate) attached: HashSet<(Ipv6Addr, u16)>,
     pub(crate) paths: HashMap<Ipv6Addr, Option<Route>>,
     pub(crate) most_in_flight: usize,
-    answers: VecDeque<(Instant, Peer, [u8; 256])>,
+    pub(crate) answers: VecDeque<(Instant, Peer, [u8; 256])>,
 }
 
 impl Host {

@@ -11,23 +11,23 @@ use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, Se
 
 use crate::end::{End, connect, new_socket};
 
-const SIZE: u64 = 1 << 16;
+pub(crate) const SIZE: u64 = 1 << 16;
 
 /// A message's bytes before padding, and its descriptor.
-type Step = (Vec<u8>, Option<OwnedFd>);
+pub(crate) type Step = (Vec<u8>, Option<OwnedFd>);
 
-fn message(kind: u16, fields: &[&[u8]], file: Option<OwnedFd>) -> Step {
+pub(crate) fn message(kind: u16, fields: &[&[u8]], file: Option<OwnedFd>) -> Step {
     let mut bytes = [&kind.to_ne_bytes()[..], &fields.concat()].concat();
     bytes.resize(128, 0);
     (bytes, file)
 }
 
-fn init(version: u16, mode: u8) -> Step {
+pub(crate) fn init(version: u16, mode: u8) -> Step {
     message(3, &[&version.to_ne_bytes(), &[0; 4], &[mode]], None)
 }
 
 /// Memory with a ring's cookie at offset 0.
-fn memory(seals: SealFlags) -> OwnedFd {
+pub(crate) fn memory(seals: SealFlags) -> OwnedFd {
     let file = fs::memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
     rustix::io::write(&file, &0x3e31f20u32.to_ne_bytes()).unwrap();
     fs::ftruncate(&file, SIZE).unwrap();
@@ -35,11 +35,11 @@ fn memory(seals: SealFlags) -> OwnedFd {
     file
 }
 
-fn region(size: u64, file: Option<OwnedFd>) -> Step {
+pub(crate) fn region(size: u64, file: Option<OwnedFd>) -> Step {
     message(4, &[&[0; 2], &size.to_ne_bytes()], file)
 }
 
-fn ring(to_server: u16, index: u16, offset: u32, log2_slots: u8) -> Step {
+pub(crate) fn ring(to_server: u16, index: u16, offset: u32, log2_slots: u8) -> Step {
     let fields: [&[u8]; _] = [
         &to_server.to_ne_bytes(),
         &index.to_ne_bytes(),
@@ -50,11 +50,20 @@ fn ring(to_server: u16, index: u16, offset: u32, log2_slots: u8) -> Step {
     message(5, &fields, Some(eventfd(0, EventfdFlags::empty()).unwrap()))
 }
 
-fn dial(socket: &str) -> OwnedFd {
+pub(crate) fn dial(socket: &str) -> OwnedFd {
     let channel = net::socket(net::AddressFamily::UNIX, net::SocketType::SEQPACKET, None).unwrap();
     let address = net::SocketAddrUnix::new_abstract_name(&socket.as_bytes()[1..]).unwrap();
     net::connect(&channel, &address).unwrap();
     channel
+}
+
+pub(crate) fn say(channel: &OwnedFd, (bytes, file): Step) -> rustix::io::Result<usize> {
+    let files = Vec::from_iter(file.as_ref().map(AsFd::as_fd));
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&files));
+    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    net::sendmsg(channel, &[IoSlice::new(&bytes)], &mut ancillary, flags)
 }
 
 /// Plays `steps` at a server, which must refuse the last with `reason`, and then serve a good client.
@@ -70,13 +79,8 @@ fn assert_refused(reason: &str, steps: impl IntoIterator<Item = Step>) {
         });
     };
     hear(&mut reply);
-    for (bytes, file) in steps {
-        let files = Vec::from_iter(file.as_ref().map(AsFd::as_fd));
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut ancillary = SendAncillaryBuffer::new(&mut space);
-        ancillary.push(SendAncillaryMessage::ScmRights(&files));
-        net::sendmsg(&channel, &[IoSlice::new(&bytes)], &mut ancillary, SendFlags::NOSIGNAL)
-            .unwrap();
+    for step in steps {
+        say(&channel, step).unwrap();
         hear(&mut reply);
     }
     let text = String::from_utf8_lossy(&reply[6..]);

@@ -67,11 +67,20 @@ impl Lab {
     /// Every core has a queue on the first wire, and only the first core has one on the second.
     pub(crate) fn on(wires: [Wire; 2], cores: usize, topology: Topology) -> Self {
         let sockets = SocketLimits { connections: 64, ..SocketLimits::default() };
-        let limits = Limits { sockets, ..Limits::default() };
+        Self::within(&Limits { sockets, ..Limits::default() }, 1024, wires, cores, topology)
+    }
+
+    pub(crate) fn within(
+        limits: &Limits,
+        buffers: usize,
+        wires: [Wire; 2],
+        cores: usize,
+        topology: Topology,
+    ) -> Self {
         let stack = |(core, seat)| {
-            let pool = Pool::map(1024).unwrap();
+            let pool = Pool::map(buffers).unwrap();
             let mut stack =
-                Stack::new(seat, pool.clone(), &limits, host_memory(&limits.sockets).unwrap());
+                Stack::new(seat, pool.clone(), limits, host_memory(&limits.sockets).unwrap());
             stack.attach(PortId(0), Plug::new(&wires[0], &pool));
             if core == 0 {
                 stack.attach(PortId(1), Plug::new(&wires[1], &pool));
@@ -174,7 +183,7 @@ impl Lab {
         }
     }
 
-    fn hear(&mut self, side: usize, mut frame: Sent) {
+    pub(crate) fn hear(&mut self, side: usize, mut frame: Sent) {
         let (asker, target, link) = if frame.ethertype == 0x0806 {
             let arp = Arp::read(&frame.bytes);
             if !arp.request {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pollwire_perf::transport::{Event, Origin, Socket, Stream, Transport};
+use pollwire_perf::transport::{Arrival, Event, Socket, Stream, Transport};
 use pollwire_perf::{Arrivals, Cues, CycleClock, Load, Mode, Proto, Workload, measure};
 
 const TARGET_NS: f64 = 30.0;
@@ -61,13 +61,16 @@ impl Transport for Mirror {
         Ok(())
     }
 
-    fn reply(&mut self, _: Socket, _: &[u8], _: &Origin) -> io::Result<()> {
+    fn reply(&mut self, _: Socket, _: &[u8], _: &Arrival) -> io::Result<()> {
         unreachable!("a sender does not reply")
     }
 
-    fn receive<R>(&mut self, _: Socket, read: impl FnOnce(&[u8], &Origin) -> R) -> io::Result<R> {
+    fn receive<R>(&mut self, _: Socket, read: impl FnOnce(&[u8], &Arrival) -> R) -> io::Result<R> {
         let from = SocketAddr::from(([198, 18, 0, 2], 7));
-        Ok(read(self.next_reply()?, &Origin { from, to: from.ip(), unicast: true }))
+        Ok(read(
+            self.next_reply()?,
+            &Arrival { from, to: from.ip(), unicast: true, interface: Default::default() },
+        ))
     }
 
     fn release(&mut self, _: Socket) {}

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use hashbrown::HashMap;
 
-use crate::transport::{ByNumber, Event, Origin, Socket, Stream, Transport, unless_blocked};
+use crate::transport::{Arrival, ByNumber, Event, Socket, Stream, Transport, unless_blocked};
 use crate::wire::receipt::Receipt;
 use crate::wire::sockperf::{self, Answerer};
 
@@ -125,23 +125,24 @@ impl Responder {
     #[inline]
     fn answer_datagrams(&mut self, transport: &mut impl Transport, socket: Socket, port: u16) {
         let Some(service) = self.service(port) else { return };
-        while let Ok(answer_to) = transport.receive(socket, |payload, origin| {
-            self.compose(&service, payload, origin).map(|()| *origin)
+        let mut answer_to = None;
+        while let Ok(()) = transport.receive(socket, |payload, arrival| {
+            answer_to = self.compose(&service, payload, arrival).map(|()| *arrival);
         }) {
-            if let Some(origin) = answer_to {
+            if let Some(arrival) = &answer_to {
                 // A reply that finds no room is lost, and the sender counts it so.
-                let _ = transport.reply(socket, &self.answer, &origin);
+                let _ = transport.reply(socket, &self.answer, arrival);
             }
         }
     }
 
     /// Writes the answer to a datagram, if it is to have one.
-    #[inline]
-    fn compose(&mut self, service: &Service, payload: &[u8], origin: &Origin) -> Option<()> {
-        let addressed_to_us = origin.unicast || self.services.groups.contains(&origin.to);
+    #[inline(always)]
+    fn compose(&mut self, service: &Service, payload: &[u8], arrival: &Arrival) -> Option<()> {
+        let addressed_to_us = arrival.unicast || self.services.groups.contains(&arrival.to);
         // An echo service that has been moved to a high port could meet its like, or itself.
         let from_a_service =
-            origin.from.port() < LOWEST_CLIENT_PORT || origin.from.port() == self.services.echo;
+            arrival.from.port() < LOWEST_CLIENT_PORT || arrival.from.port() == self.services.echo;
         if !addressed_to_us || from_a_service {
             return None;
         }
@@ -149,7 +150,7 @@ impl Responder {
         match service {
             Service::Echo => self.answer.extend_from_slice(payload),
             Service::Discard => {
-                let receipt = self.count(payload, origin.from)?;
+                let receipt = self.count(payload, arrival.from)?;
                 self.answer.extend(receipt.answer());
             }
             Service::Sockperf(_) => {

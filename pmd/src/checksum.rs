@@ -16,8 +16,14 @@ impl Sum {
         Self(if bytes.len() < VECTOR_FROM { words(bytes) } else { long(bytes) })
     }
 
+    /// Sums `bytes` as if the field `at` were zero. Zeroing it first would stall the loads.
+    #[inline(always)]
+    fn without_field(bytes: &[u8], at: usize) -> Self {
+        Self::of(bytes) + Self((!u16::from_ne_bytes([bytes[at], bytes[at + 1]])).into())
+    }
+
     /// Sums the pseudo-header of the `packet` that `outline` describes.
-    #[inline]
+    #[inline(always)]
     pub fn pseudo_header(packet: &[u8], outline: &Outline) -> Self {
         let addresses = match outline.v6 {
             true => words(&packet[8..IPV6_HEADER]),
@@ -35,13 +41,13 @@ impl Sum {
         Self(sum(from) + sum(to)).and_payload(protocol, len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn and_payload(self, protocol: u8, len: usize) -> Self {
         Self(self.0 + u64::from(u16::from(protocol).to_be()) + u64::from((len as u16).to_be()))
     }
 
     /// The sum as it would lie in a packet, not complemented.
-    #[inline]
+    #[inline(always)]
     pub fn folded(self) -> [u8; 2] {
         // Adding a value to its own rotation leaves the sum of its halves, carry included, on top.
         let half = (self.0.wrapping_add(self.0.rotate_left(32)) >> 32) as u32;
@@ -49,13 +55,13 @@ impl Sum {
     }
 
     /// The checksum field for what was summed with that field zero.
-    #[inline]
+    #[inline(always)]
     pub fn checksum(self) -> [u8; 2] {
         self.folded().map(|byte| !byte)
     }
 
     /// The same for UDP, where zero would mean that there is no checksum (RFC 768).
-    #[inline]
+    #[inline(always)]
     pub fn udp_checksum(self) -> [u8; 2] {
         match self.checksum() {
             [0, 0] => [0xff; 2],
@@ -64,7 +70,7 @@ impl Sum {
     }
 
     /// Whether what was summed, checksum field included, is intact.
-    #[inline]
+    #[inline(always)]
     pub fn is_valid(self) -> bool {
         self.folded() == [0xff; 2]
     }
@@ -73,7 +79,7 @@ impl Sum {
 impl core::ops::Add for Sum {
     type Output = Self;
 
-    #[inline]
+    #[inline(always)]
     fn add(self, other: Self) -> Self {
         Self(self.0 + other.0)
     }
@@ -128,37 +134,48 @@ pub fn adjust(field: [u8; 2], old: [u8; 2], new: [u8; 2]) -> [u8; 2] {
 }
 
 /// Fills in the checksum of an IPv4 `header`, options included.
-#[inline]
+#[inline(always)]
 pub fn fill_ipv4_header(header: &mut [u8]) {
-    header[10..12].fill(0);
-    let checksum = Sum::of(header).checksum();
+    let checksum = Sum::without_field(header, 10).checksum();
     header[10..12].copy_from_slice(&checksum);
 }
 
 /// Fills in whichever sums of an IP `packet` its `flags` call unfilled, and updates them.
-#[inline]
+#[inline(always)]
 pub fn fill(packet: &mut [u8], flags: &mut Flags) {
-    let Some(outline) = Outline::parse(packet) else { return };
-    if flags.header == Checksum::Unfilled {
-        flags.header = Checksum::Unchecked;
-        if !outline.v6 {
-            fill_ipv4_header(&mut packet[..outline.payload_at]);
-        }
+    if let Some(outline) = Outline::parse_version::<4>(packet) {
+        fill_outlined(packet, outline, flags);
+    } else if let Some(outline) = Outline::parse_version::<6>(packet) {
+        fill_outlined(packet, outline, flags);
     }
+}
+
+#[inline(always)]
+fn fill_outlined(packet: &mut [u8], outline: Outline, flags: &mut Flags) {
     if flags.transport == Checksum::Unfilled {
         flags.transport = Checksum::Unchecked;
-        let Some(at) = outline.transport_checksum_at() else { return };
-        packet[at..at + 2].fill(0);
-        let payload = &packet[outline.payload_at..outline.len];
-        let sum = Sum::pseudo_header(packet, &outline) + Sum::of(payload);
-        let checksum =
-            if outline.protocol == protocol::UDP { sum.udp_checksum() } else { sum.checksum() };
-        packet[at..at + 2].copy_from_slice(&checksum);
+        if let Some(at) = outline.transport_checksum_at() {
+            let payload = &packet[outline.payload_at..outline.len];
+            let sum = Sum::pseudo_header(packet, &outline)
+                + Sum::without_field(payload, at - outline.payload_at);
+            let checksum =
+                if outline.protocol == protocol::UDP { sum.udp_checksum() } else { sum.checksum() };
+            packet[at..at + 2].copy_from_slice(&checksum);
+        }
+    }
+    if flags.header == Checksum::Unfilled {
+        flags.header = Checksum::Unchecked;
+        match (outline.v6, outline.has_options()) {
+            (true, _) => {}
+            // A length that is known here needs no loop.
+            (false, false) => fill_ipv4_header(&mut packet[..IPV4_HEADER]),
+            (false, true) => fill_ipv4_header(&mut packet[..outline.payload_at]),
+        }
     }
 }
 
 /// Where the IP packet starts in `frame`, if it holds one.
-#[inline]
+#[inline(always)]
 pub fn ip_offset(frame: &[u8], link: LinkKind) -> Option<usize> {
     let word = |at: usize| Some(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?));
     let (kind, offset) = match link {

@@ -66,18 +66,29 @@ impl Outline {
         Self::parse_quoted(packet).filter(|outline| outline.len <= packet.len())
     }
 
+    /// The same for a packet that must be of IP `VERSION`, with no trace of the other left.
+    #[inline(always)]
+    pub fn parse_version<const VERSION: u8>(packet: &[u8]) -> Option<Self> {
+        let outline = Self::headers::<VERSION>(packet)?;
+        (outline.len <= packet.len()).then_some(outline)
+    }
+
     /// Reads a packet that may be cut short, as in an ICMP error. Only its headers need be there.
     #[inline]
     pub fn parse_quoted(packet: &[u8]) -> Option<Self> {
-        let outline = match packet.first()? >> 4 {
-            4 => Self::ipv4(packet.first_chunk()?)?,
-            6 => Self::ipv6(packet)?,
-            _ => return None,
-        };
-        (outline.payload_at <= outline.len.min(packet.len())).then_some(outline)
+        let outline = Self::headers::<4>(packet).or_else(|| Self::headers::<6>(packet))?;
+        (outline.payload_at <= packet.len()).then_some(outline)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn headers<const VERSION: u8>(packet: &[u8]) -> Option<Self> {
+        (packet.first()? >> 4 == VERSION).then_some(())?;
+        let outline =
+            if VERSION == 4 { Self::ipv4(packet.first_chunk()?) } else { Self::ipv6(packet) }?;
+        (outline.payload_at <= outline.len).then_some(outline)
+    }
+
+    #[inline(always)]
     fn ipv4(header: &[u8; IPV4_HEADER]) -> Option<Self> {
         let word = |at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
         let payload_at = usize::from(header[0] & 0xf) * 4;
@@ -96,7 +107,7 @@ impl Outline {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn ipv6(packet: &[u8]) -> Option<Self> {
         let header: &[u8; IPV6_HEADER] = packet.first_chunk()?;
         let len = IPV6_HEADER + usize::from(u16::from_be_bytes([header[4], header[5]]));
@@ -122,19 +133,19 @@ impl Outline {
     }
 
     /// The source and destination in the `packet` that this outlines.
-    #[inline]
+    #[inline(always)]
     pub fn addresses(&self, packet: &[u8]) -> (IpAddr, IpAddr) {
         addresses(packet, self.v6)
     }
 
     /// Whether there are IPv4 options or IPv6 extension headers.
-    #[inline]
+    #[inline(always)]
     pub fn has_options(&self) -> bool {
         self.payload_at != if self.v6 { IPV6_HEADER } else { IPV4_HEADER }
     }
 
     /// Where the checksum lies, if this is a whole TCP or UDP packet long enough to hold one.
-    #[inline]
+    #[inline(always)]
     pub fn transport_checksum_at(&self) -> Option<usize> {
         let at = match self.protocol {
             protocol::TCP => self.payload_at + 16,

@@ -61,6 +61,21 @@ impl Packet {
     pub fn new(buffer: Buffer, flags: Flags) -> Self {
         Self { buffer, flags, peer: Destination::default() }
     }
+
+    /// Pushes this onto `burst`, straight from registers. Where `Vec::push` is not inlined, it reads
+    /// the packet back before its stores have committed, which stalls for longer than a send takes.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub fn join(self, burst: &mut Burst) {
+        if burst.len() == burst.capacity() {
+            burst.reserve(1);
+        }
+        // SAFETY: there is a spare place at the end, and it is filled before it is counted.
+        unsafe {
+            burst.as_mut_ptr().add(burst.len()).write(self);
+            burst.set_len(burst.len() + 1);
+        }
+    }
 }
 
 impl Deref for Packet {

@@ -31,7 +31,7 @@ impl Limits {
             (self.neighbors, 470),
             (self.probes, 330),
             (self.waiting, 180),
-            (self.destinations.next_power_of_two(), 352),
+            (self.destinations.next_power_of_two(), 376),
             (self.reassemblies, 200 + usize::from(self.reassembly_bytes) * 65 / 64),
             (self.groups, 24),
             (self.remotes, 180),

@@ -16,7 +16,7 @@ use rustix::net::{
 };
 use slab::Slab;
 
-use super::{Event, Origin, Socket, Stream, Transport};
+use super::{Arrival, Event, Socket, Stream, Transport};
 use crate::idle::{Idler, Stop};
 
 /// The most reads that one event leads to, so that a busy socket cannot hold up the rest.
@@ -276,22 +276,25 @@ impl Transport for Kernel {
         Ok(())
     }
 
-    fn reply(&mut self, socket: Socket, payload: &[u8], origin: &Origin) -> io::Result<()> {
-        net::sendto(&self.entries[socket.0].fd, payload, SendFlags::empty(), &origin.from)?;
+    fn reply(&mut self, socket: Socket, payload: &[u8], arrival: &Arrival) -> io::Result<()> {
+        net::sendto(&self.entries[socket.0].fd, payload, SendFlags::empty(), &arrival.from)?;
         Ok(())
     }
 
     fn receive<R>(
         &mut self,
         socket: Socket,
-        read: impl FnOnce(&[u8], &Origin) -> R,
+        read: impl FnOnce(&[u8], &Arrival) -> R,
     ) -> io::Result<R> {
         self.spend_read(socket.0)?;
         let entry = self.entries.get(socket.0).ok_or(io::ErrorKind::WouldBlock)?;
         let (len, _, from) = net::recvfrom(&entry.fd, &mut *self.buffer, RecvFlags::empty())?;
         let (from, to) = (from.ok_or(Errno::AFNOSUPPORT)?.try_into()?, entry.local.ip());
         self.worked = true;
-        Ok(read(&self.buffer[..len], &Origin { from, to, unicast: !to.is_multicast() }))
+        Ok(read(
+            &self.buffer[..len],
+            &Arrival { from, to, unicast: !to.is_multicast(), interface: Default::default() },
+        ))
     }
 
     fn release(&mut self, socket: Socket) {

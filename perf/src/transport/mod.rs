@@ -15,16 +15,7 @@ pub struct Socket(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stream(pub usize);
 
-/// Where a datagram came from, and where it was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
-    /// The sender.
-    pub from: SocketAddr,
-    /// One of our addresses, a group, or a broadcast address.
-    pub to: IpAddr,
-    /// Whether `to` is one of our addresses.
-    pub unicast: bool,
-}
+pub use pollwire_stack::Arrival;
 
 /// News from a transport. It is not repeated: work until a call would block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,13 +48,13 @@ pub trait Transport {
     fn send(&mut self, socket: Socket, payload: &[u8]) -> io::Result<()>;
 
     /// Answers a datagram that came to `socket`.
-    fn reply(&mut self, socket: Socket, payload: &[u8], origin: &Origin) -> io::Result<()>;
+    fn reply(&mut self, socket: Socket, payload: &[u8], arrival: &Arrival) -> io::Result<()>;
 
     /// Shows the next datagram to `read`.
     fn receive<R>(
         &mut self,
         socket: Socket,
-        read: impl FnOnce(&[u8], &Origin) -> R,
+        read: impl FnOnce(&[u8], &Arrival) -> R,
     ) -> io::Result<R>;
 
     /// Closes a datagram socket.

@@ -18,7 +18,7 @@ use pollwire_stack::runtime::Idle;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use slab::Slab;
 
-use super::{Event, Origin, Socket, Stream, Transport};
+use super::{Arrival, Event, Socket, Stream, Transport};
 use crate::idle::{Idler, Stop};
 
 /// IEEE 802's first EtherType for local experiments.
@@ -277,22 +277,25 @@ impl Transport for Raw {
     }
 
     #[inline]
-    fn reply(&mut self, socket: Socket, payload: &[u8], origin: &Origin) -> io::Result<()> {
-        self.send_from(socket.0 as u16, origin.from, payload)
+    fn reply(&mut self, socket: Socket, payload: &[u8], arrival: &Arrival) -> io::Result<()> {
+        self.send_from(socket.0 as u16, arrival.from, payload)
     }
 
     #[inline]
     fn receive<R>(
         &mut self,
         socket: Socket,
-        read: impl FnOnce(&[u8], &Origin) -> R,
+        read: impl FnOnce(&[u8], &Arrival) -> R,
     ) -> io::Result<R> {
         let next = self.received.last().and_then(|frame| self.parse(frame));
         let ours = next.filter(|(header, _)| usize::from(header.destination_port) == socket.0);
         let (header, payload) = ours.ok_or(ErrorKind::WouldBlock)?;
         let sender = self.stations.get(usize::from(header.station)).ok_or(ErrorKind::WouldBlock)?;
         let from = SocketAddr::new(sender.name, header.source_port);
-        let result = read(payload, &Origin { from, to: self.names[0], unicast: true });
+        let result = read(
+            payload,
+            &Arrival { from, to: self.names[0], unicast: true, interface: Default::default() },
+        );
         self.received.pop();
         self.announced = false;
         Ok(result)

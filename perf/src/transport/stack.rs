@@ -4,18 +4,15 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use pollwire_stack::plan::{InterfaceId, PortId};
 use pollwire_stack::runtime::Core;
-use pollwire_stack::{self as stack, Arrival, SocketError, TcpListener, TcpStream, UdpSocket};
+use pollwire_stack::{self as stack, SocketError, TcpListener, TcpStream, UdpSocket};
 
-use super::{ByNumber, Event, Origin, Socket, Stream, Transport};
+use super::{Arrival, ByNumber, Event, Socket, Stream, Transport};
 
 /// The most bytes that one read shows, so that what is copied from them stays in cache.
 const LONGEST_READ: usize = 64 << 10;
 /// How long a client may be silent before we ask whether it is still there.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
-/// The only interface that an endpoint has.
-const INTERFACE: InterfaceId = InterfaceId { port: PortId(0), vlan: 0 };
 
 struct Datagrams {
     socket: UdpSocket,
@@ -108,23 +105,20 @@ impl Transport for OnStack<'_> {
     }
 
     #[inline]
-    fn reply(&mut self, socket: Socket, payload: &[u8], origin: &Origin) -> io::Result<()> {
+    fn reply(&mut self, socket: Socket, payload: &[u8], arrival: &Arrival) -> io::Result<()> {
         let ours = self.sockets.get(socket.0).ok_or(SocketError::Stale)?;
-        let Origin { from, to, unicast } = *origin;
-        let arrival = Arrival { from, to, unicast, interface: INTERFACE };
-        Ok(ours.socket.reply(self.core, payload, &arrival)?)
+
+        Ok(ours.socket.reply(self.core, payload, arrival)?)
     }
 
     #[inline]
     fn receive<R>(
         &mut self,
         socket: Socket,
-        read: impl FnOnce(&[u8], &Origin) -> R,
+        read: impl FnOnce(&[u8], &Arrival) -> R,
     ) -> io::Result<R> {
         let ours = self.sockets.get(socket.0).ok_or(SocketError::Stale)?;
-        Ok(ours.socket.recv_with(self.core, |payload, &Arrival { from, to, unicast, .. }| {
-            read(payload, &Origin { from, to, unicast })
-        })?)
+        Ok(ours.socket.recv_with(self.core, read)?)
     }
 
     fn release(&mut self, socket: Socket) {

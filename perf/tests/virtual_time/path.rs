@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use allocation_counter::opt_out;
-use pollwire_perf::transport::{Event, Origin, Socket, Stream, Transport};
+use pollwire_perf::transport::{Arrival, Event, Socket, Stream, Transport};
 use pollwire_perf::{Clock, Cues, MeasureError, Outcome, Workload, measure};
 
 pub(crate) const MICROSECOND: u64 = 1000;
@@ -130,13 +130,16 @@ impl<F: FnMut(Passing<'_>) -> Vec<u64>> Transport for Path<F> {
         Ok(())
     }
 
-    fn reply(&mut self, _: Socket, _: &[u8], _: &Origin) -> io::Result<()> {
+    fn reply(&mut self, _: Socket, _: &[u8], _: &Arrival) -> io::Result<()> {
         unreachable!("a sender does not reply")
     }
 
-    fn receive<R>(&mut self, _: Socket, read: impl FnOnce(&[u8], &Origin) -> R) -> io::Result<R> {
+    fn receive<R>(&mut self, _: Socket, read: impl FnOnce(&[u8], &Arrival) -> R) -> io::Result<R> {
         let from = SocketAddr::from(([198, 18, 0, 2], 7));
-        Ok(read(&self.take_arrival()?, &Origin { from, to: from.ip(), unicast: true }))
+        Ok(read(
+            &self.take_arrival()?,
+            &Arrival { from, to: from.ip(), unicast: true, interface: Default::default() },
+        ))
     }
 
     fn release(&mut self, _: Socket) {}

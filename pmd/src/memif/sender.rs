@@ -58,10 +58,12 @@ impl Sender {
         self.ring.slots().lines(start, count).for_each(os::prefetch_write);
         // One more than is needed, so that each frame can ask for the lines of the next.
         self.note_offers(count + 1);
+        // Ahead of the copies, since a sum's loads would wait behind their stores to the ring.
+        burst.iter_mut().for_each(|frame| checksum::fill_frame(frame, LinkKind::Ethernet));
         let mut taken = 0;
         loop {
-            taken += self.send_plain(&mut burst[taken..], status.mtu);
-            let Some(frame) = burst.get_mut(taken) else { break };
+            taken += self.send_plain(&burst[taken..], status.mtu);
+            let Some(frame) = burst.get(taken) else { break };
             if let Some(loss) = refusal(frame, status) {
                 losses[loss] += 1;
             } else if !self.scatter(frame, losses) {
@@ -139,13 +141,12 @@ impl Sender {
 
     /// Sends frames up to the first that is out of the ordinary or finds no room. Gives the count.
     #[inline(never)]
-    fn send_plain(&mut self, frames: &mut [Packet], mtu: u16) -> usize {
+    fn send_plain(&mut self, frames: &[Packet], mtu: u16) -> usize {
         let (slots, first, offers) = (self.ring.slots(), self.next, &*self.offers);
         let index = self.offer(0).region;
         let (region, most) = (slots.region(index), frames.len().min(self.ready().into()));
         let mut next = first;
-        for frame in &mut frames[..most] {
-            checksum::fill_frame(frame, LinkKind::Ethernet);
+        for frame in &frames[..most] {
             let (bytes, offer) = (&frame[..], &offers[usize::from(next % WINDOW)]);
             let len = bytes.len();
             if len.wrapping_sub(HEADER) > mtu.into()
@@ -170,7 +171,7 @@ impl Sender {
 
     /// Sends a frame in as many slots as it needs, or returns `false` to wait for more.
     #[inline(never)]
-    fn scatter(&mut self, frame: &mut Packet, losses: &mut Losses) -> bool {
+    fn scatter(&mut self, frame: &Packet, losses: &mut Losses) -> bool {
         let (mut pieces, mut capacity) = (0, 0);
         while capacity < frame.len() as u64 {
             if pieces == WINDOW.min(self.ring.capacity()) {
@@ -184,7 +185,6 @@ impl Sender {
             capacity += u64::from(self.offer(pieces).capacity);
             pieces += 1;
         }
-        checksum::fill_frame(frame, LinkKind::Ethernet);
         let (slots, mut rest) = (self.ring.slots(), &frame[..]);
         while !rest.is_empty() {
             let (index, offer) = (self.next, self.offer(0));

@@ -282,7 +282,11 @@ unsafe impl Device for ShmDevice {
     #[inline(always)]
     unsafe fn send(&mut self, path: &Path, frames: &[Packet]) {
         match *path {
-            Path::Peer(index) if !self.unicast_grh => self.write(index, frames, None),
+            Path::Peer(index) if !self.unicast_grh => match frames {
+                // Compiled apart, without the loop.
+                [frame] => self.write(index, std::slice::from_ref(frame), None),
+                frames => self.write(index, frames, None),
+            },
             routed => self.write_routed(routed, frames),
         }
     }

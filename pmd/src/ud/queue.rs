@@ -276,7 +276,7 @@ impl<D: Device> Queue for UdQueue<D> {
         unsafe {
             device.poll(limit.min(MAX_BURST), |completion| {
                 match accept(receives, setup, own_qpns, &completion) {
-                    Ok(frame) => burst.push(frame),
+                    Ok(frame) => frame.join(burst),
                     Err(loss) => losses[loss] += 1,
                 }
                 receives.get(completion.id)

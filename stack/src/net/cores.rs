@@ -6,7 +6,7 @@ use core::net::IpAddr;
 use pollwire_hugepages::HEADROOM;
 use pollwire_pmd::{Flags, Packet};
 
-use super::ingress::Header;
+use super::header::Header;
 use super::mail::{Label, Letter};
 use super::tally::Origin;
 use super::{Datagram, Network, Notice, Upper, fold};
@@ -46,7 +46,7 @@ impl Network {
             self.tally.counters.delivered = self.tally.counters.delivered.saturating_sub(1);
             self.tally.counters.handed_out += 1;
         } else {
-            self.discard(Discard::CoreBusy, datagram);
+            self.discard(Discard::CoreBusy, datagram.bytes);
         }
     }
 

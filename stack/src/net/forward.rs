@@ -7,8 +7,8 @@ use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, Outline, protocol};
 use pollwire_pmd::{Checksum, Flags, Packet};
 
 use super::egress::ethertype_of;
+use super::header::Header;
 use super::icmp::Complaint;
-use super::ingress::Header;
 use super::link::Link;
 use super::shortcuts::Shortcut;
 use super::tally::Origin;

@@ -7,7 +7,7 @@ use pollwire_pmd::checksum::{self, Sum};
 use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, Outline, protocol};
 
 use super::bucket::Bucket;
-use super::ingress::Header;
+use super::header::Header;
 use super::tally::Origin;
 use super::way::Way;
 use super::{Cast, Datagram, Envelope, Network, Notice, NoticeKind, SendError, Upper};
@@ -207,7 +207,7 @@ impl Network {
         let (kind, code, [a, b, c, d]) = (fields.0, fields.1, fields.2.to_be_bytes());
         let mut header = [kind, code, 0, 0, a, b, c, d];
         [header[2], header[3]] = checksum_of(&envelope, &header, body);
-        if let Err(error) = self.send_datagram_by(way, envelope, &header, body) {
+        if let Err(error) = self.send_datagram_by(way, envelope, header, body) {
             let reason = match error {
                 SendError::NoRoute => Discard::NoRoute,
                 SendError::TooLong => Discard::TooBig,

@@ -1,35 +1,19 @@
 //! From a port to the decision that every IP packet meets: is it ours, or to be passed on?
 
 use core::mem;
-use core::net::IpAddr;
 
 use pollwire_pmd::checksum::Sum;
-use pollwire_pmd::ip::{IPV4_HEADER, Outline, ethertype};
+use pollwire_pmd::ip::{IPV4_HEADER, ethertype};
 use pollwire_pmd::{Checksum, Flags, MAX_BURST, Packet};
 
-use super::link::{self, Link};
+use super::header::Header;
+use super::link;
+use super::local::Arrival;
 use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Cast, Direction, Network, Upper};
 use crate::Discard;
 use crate::plan::{InterfaceId, PortId};
-
-/// A received IP packet's header, checked.
-#[derive(Clone, Copy)]
-pub(super) struct Header {
-    pub(super) outline: Outline,
-    pub(super) source: IpAddr,
-    pub(super) destination: IpAddr,
-}
-
-impl Header {
-    #[inline(always)]
-    pub(super) fn of(packet: &[u8]) -> Option<Self> {
-        let outline = Outline::parse(packet)?;
-        let (source, destination) = outline.addresses(packet);
-        Some(Self { outline, source, destination })
-    }
-}
 
 impl Network {
     /// Takes up to `budget` packets from the other cores, the loopback and the ports.
@@ -62,11 +46,11 @@ impl Network {
     fn receive_loopback(&mut self, budget: usize, upper: &mut impl Upper) -> usize {
         let count = self.loopback.len().min(budget);
         for _ in 0..count {
-            let Some(mut packet) = self.loopback.pop_front() else { break };
+            let Some(packet) = self.loopback.pop_front() else { break };
             self.tally.counters.received += 1;
             match Header::of(&packet) {
                 Some(header) => {
-                    self.deliver(&mut packet, &header, InterfaceId::default(), Cast::Unicast, upper)
+                    self.deliver(packet, header, InterfaceId::default(), Cast::Unicast, upper)
                 }
                 None => self.tally.count(Origin::Received, Discard::Malformed),
             }
@@ -74,43 +58,57 @@ impl Network {
         count
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn receive_burst(&mut self, port: PortId, upper: &mut impl Upper) {
-        let mut frames = mem::take(&mut self.arrivals);
         let Some(attachment) = self.ports.get_mut(port) else { return };
-        let ours = attachment.status.address;
+        let frames = &self.arrivals;
         if attachment.monitors.are_on() {
-            attachment.monitors.show(Direction::In, &attachment.status, &frames);
+            attachment.monitors.show(Direction::In, &attachment.status, frames);
         }
         attachment.counters.rx_packets += frames.len() as u64;
         attachment.counters.rx_bytes += frames.iter().map(|frame| frame.len() as u64).sum::<u64>();
         self.tally.counters.received += frames.len() as u64;
+        if frames.len() > 1 || self.plan.forwards() {
+            self.receive_all(port, upper);
+        } else if let Some(frame) = self.arrivals.pop() {
+            self.receive_frame(frame, port, upper);
+        }
+    }
 
-        let mut exits = [None; MAX_BURST];
+    #[inline(never)]
+    fn receive_all(&mut self, port: PortId, upper: &mut impl Upper) {
+        let Some(ours) = self.ports.get(port).map(|port| port.status.address) else { return };
+        let (mut frames, mut exits) = (mem::take(&mut self.arrivals), [None; MAX_BURST]);
         if self.plan.forwards() {
             self.route_express(&mut frames, port, &ours, &mut exits);
         }
-        let untagged = if frames.is_empty() { None } else { self.link(port.into()) };
-        for (index, mut frame) in frames.drain(..).enumerate() {
-            if let Some(&Some(exit)) = exits.get(index) {
-                self.send_express(frame, exit);
-                continue;
-            }
-            let arrival = link::strip(&mut frame, &ours).and_then(|(vlan, kind)| {
-                let link = if vlan == 0 { untagged } else { self.link(InterfaceId { port, vlan }) };
-                Ok((link.ok_or(Discard::NoInterface)?, kind))
-            });
-            match arrival {
-                Ok((link, ethertype::IPV4)) => self.receive_ip::<4>(frame, link, upper),
-                Ok((link, ethertype::IPV6)) if cfg!(feature = "ipv6") => {
-                    self.receive_ip::<6>(frame, link, upper)
-                }
-                Ok((link, ethertype::ARP)) => self.receive_arp(frame, link),
-                Ok(_) => self.tally.count(Origin::Received, Discard::UnknownProtocol),
-                Err(reason) => self.tally.count(Origin::Received, reason),
+        for (index, frame) in frames.drain(..).enumerate() {
+            match exits.get(index) {
+                Some(&Some(exit)) => self.send_express(frame, exit),
+                _ => self.receive_frame(frame, port, upper),
             }
         }
         self.arrivals = frames;
+    }
+
+    #[inline(never)]
+    fn receive_frame(&mut self, mut frame: Packet, port: PortId, upper: &mut impl Upper) {
+        let Some(ours) = self.ports.get(port).map(|port| &port.status.address) else { return };
+        let arrival = link::strip(&mut frame, ours).and_then(|(vlan, kind)| {
+            let id = InterfaceId { port, vlan };
+            self.plan.index_of(id).map(|_| (id, kind)).ok_or(Discard::NoInterface)
+        });
+        match arrival {
+            Ok((from, ethertype::IPV4)) => self.receive_ip::<4>(frame, from, upper),
+            Ok((from, ethertype::IPV6)) if cfg!(feature = "ipv6") => {
+                self.receive_ip::<6>(frame, from, upper)
+            }
+            Ok((from, ethertype::ARP)) if let Some(link) = self.link(from) => {
+                self.receive_arp(frame, link)
+            }
+            Ok(_) => self.tally.count(Origin::Received, Discard::UnknownProtocol),
+            Err(reason) => self.tally.count(Origin::Received, reason),
+        }
     }
 
     /// Compiled once for each IP version, so that no test of the version is left on the way.
@@ -118,7 +116,7 @@ impl Network {
     fn receive_ip<const VERSION: u8>(
         &mut self,
         mut packet: Packet,
-        from: Link,
+        from: InterfaceId,
         upper: &mut impl Upper,
     ) {
         let header = match check::<VERSION>(&packet.buffer, &mut packet.flags) {
@@ -126,9 +124,26 @@ impl Network {
             Err(reason) => return self.drop_packet(Origin::Received, reason, &packet),
         };
         packet.truncate(header.outline.len);
-        // A host without an address yet sends from none, to find one.
+        let is_whole = header.outline.fragment.is_none() && !header.outline.has_options();
+        if let Some((Way::Local, _)) = self.ways.get(header.destination)
+            && is_whole
+            && self.plan.is_plausible(header.source)
+        {
+            let arrival = Arrival::of(&packet, from, Cast::Unicast);
+            self.deliver_whole(&mut packet, header, arrival, upper);
+        } else {
+            self.sort(packet, from, upper);
+        }
+    }
+
+    /// Decides on any checked packet. It reads the header again, so that the caller's can stay in
+    /// registers.
+    #[inline(never)]
+    fn sort(&mut self, packet: Packet, from: InterfaceId, upper: &mut impl Upper) {
+        let (Some(header), Some(from)) = (Header::of(&packet), self.link(from)) else { return };
+        let way = self.way(header.destination, || header.flow(&packet));
         let plausible = self.plan.is_plausible(header.source);
-        let cast = match self.way(header.destination, || header.flow(&packet)) {
+        let cast = match way {
             Way::Out(_, Next::Group(_)) | Way::Nowhere(_) if header.destination.is_multicast() => {
                 Cast::Multicast
             }
@@ -138,8 +153,9 @@ impl Network {
             way if plausible => return self.forward(packet, &header, from, way),
             _ => return self.drop_packet(Origin::Received, Discard::Martian, &packet),
         };
+        // A host without an address yet sends from none, to find one.
         if plausible || (header.source.is_unspecified() && cast != Cast::Unicast) {
-            self.deliver(&mut packet, &header, from.id, cast, upper);
+            self.deliver(packet, header, from.id, cast, upper);
         } else {
             self.drop_packet(Origin::Received, Discard::Martian, &packet);
         }
@@ -152,10 +168,7 @@ pub(super) fn check<const VERSION: u8>(
     packet: &[u8],
     flags: &mut Flags,
 ) -> Result<Header, Discard> {
-    if packet.first().is_none_or(|first| first >> 4 != VERSION) {
-        return Err(Discard::Malformed);
-    }
-    let header = Header::of(packet).ok_or(Discard::Malformed)?;
+    let header = Header::of_version::<VERSION>(packet).ok_or(Discard::Malformed)?;
     let outline = &header.outline;
     if (flags.header, flags.transport) != (Checksum::Unchecked, Checksum::Unchecked) {
         // What adapters report for fragments, options and other protocols is undocumented.
@@ -178,10 +191,4 @@ pub(super) fn check<const VERSION: u8>(
         }
     }
     Ok(header)
-}
-
-impl Header {
-    fn is_limited_broadcast(&self) -> bool {
-        matches!(self.destination, IpAddr::V4(address) if address.is_broadcast())
-    }
 }

@@ -1,11 +1,11 @@
 //! Packets for this host: reassembly, checksums, and the protocol that takes them.
 
 use pollwire_pmd::checksum::Sum;
-use pollwire_pmd::ip::protocol;
+use pollwire_pmd::ip::{Outline, protocol};
 use pollwire_pmd::{Checksum, Destination, Packet};
 
+use super::header::Header;
 use super::icmp::Complaint;
-use super::ingress::Header;
 use super::tally::Origin;
 use super::{Cast, Datagram, Network, Upper, options};
 use crate::Discard;
@@ -13,7 +13,7 @@ use crate::plan::InterfaceId;
 
 /// What is known of a packet beside its bytes.
 #[derive(Clone, Copy)]
-struct Arrival {
+pub(super) struct Arrival {
     interface: InterfaceId,
     cast: Cast,
     checksum: Checksum,
@@ -21,24 +21,30 @@ struct Arrival {
     peer: Option<Destination>,
 }
 
+impl Arrival {
+    #[inline(always)]
+    pub(super) fn of(packet: &Packet, interface: InterfaceId, cast: Cast) -> Self {
+        Self { interface, cast, checksum: packet.flags.transport, peer: Some(packet.peer) }
+    }
+}
+
 impl Network {
-    #[inline]
+    #[inline(never)]
     pub(super) fn deliver(
         &mut self,
-        packet: &mut Packet,
-        header: &Header,
+        mut packet: Packet,
+        header: Header,
         interface: InterfaceId,
         cast: Cast,
         upper: &mut impl Upper,
     ) {
-        let (checksum, peer) = (packet.flags.transport, Some(packet.peer));
-        let arrival = Arrival { interface, cast, checksum, peer };
-        if header.outline.has_options() && !options::may_deliver(packet, header.outline) {
-            self.drop_packet(Origin::Received, Discard::ForbiddenOption, packet);
+        let arrival = Arrival::of(&packet, interface, cast);
+        if header.outline.has_options() && !options::may_deliver(&packet, header.outline) {
+            self.drop_packet(Origin::Received, Discard::ForbiddenOption, &packet);
         } else if header.outline.fragment.is_some() {
-            self.deliver_fragment(packet, *header, arrival, upper);
+            self.deliver_fragment(&packet, header, arrival, upper);
         } else {
-            self.deliver_whole(packet, header, arrival, upper);
+            self.deliver_whole(&mut packet, header, arrival, upper);
         }
     }
 
@@ -63,7 +69,7 @@ impl Network {
                     Some(header) => {
                         let arrival =
                             Arrival { checksum: Checksum::Unchecked, peer: None, ..arrival };
-                        self.deliver_whole(packet, &header, arrival, upper);
+                        self.deliver_whole(packet, header, arrival, upper);
                     }
                     None => self.drop_packet(Origin::Received, Discard::BadFragment, packet),
                 }
@@ -73,19 +79,18 @@ impl Network {
         }
     }
 
-    #[inline]
-    fn deliver_whole(
+    #[inline(always)]
+    pub(super) fn deliver_whole(
         &mut self,
         bytes: &mut [u8],
-        header: &Header,
+        Header { outline, source, destination }: Header,
         arrival: Arrival,
         upper: &mut impl Upper,
     ) {
-        if arrival.checksum == Checksum::Unchecked && !is_intact(bytes, header) {
+        if arrival.checksum == Checksum::Unchecked && !is_intact(bytes, &outline) {
             return self.drop_packet(Origin::Received, Discard::BadChecksum, bytes);
         }
-        let Header { outline, source, destination } = *header;
-        let datagram = Datagram {
+        let datagram = |bytes| Datagram {
             bytes,
             payload_at: outline.payload_at,
             protocol: outline.protocol,
@@ -96,31 +101,43 @@ impl Network {
             interface: arrival.interface,
         };
         self.tally.counters.delivered += 1;
-        let outcome = match (outline.protocol, outline.v6) {
-            (protocol::UDP, _) => return upper.deliver(self, datagram),
-            (protocol::TCP, _) if arrival.cast == Cast::Unicast => {
-                return upper.deliver(self, datagram);
+        match (outline.protocol, arrival.cast) {
+            (protocol::UDP, _) | (protocol::TCP, Cast::Unicast) => {
+                upper.deliver(self, datagram(bytes))
             }
+            _ => self.deliver_here(&datagram(bytes), arrival.peer, upper),
+        }
+    }
+
+    /// Takes what is not for a socket.
+    #[inline(never)]
+    fn deliver_here(
+        &mut self,
+        datagram: &Datagram<'_>,
+        peer: Option<Destination>,
+        upper: &mut impl Upper,
+    ) {
+        let outcome = match (datagram.protocol, datagram.source.is_ipv6()) {
             // smoltcp would answer from the broadcast address (RFC 1122 §4.2.3.10).
             (protocol::TCP, _) => Err(Discard::Martian),
             (protocol::ICMP, false) | (protocol::ICMPV6, true) => {
-                self.receive_icmp(&datagram, arrival.peer, upper)
+                self.receive_icmp(datagram, peer, upper)
             }
-            (protocol::IGMP, false) => self.receive_igmp(&datagram),
+            (protocol::IGMP, false) => self.receive_igmp(datagram),
             _ => {
                 self.complain(Complaint::UnknownProtocol, datagram.bytes);
                 Err(Discard::UnknownProtocol)
             }
         };
         if let Err(reason) = outcome {
-            self.discard(reason, &datagram);
+            self.discard(reason, datagram.bytes);
         }
     }
 }
 
 /// Checks the checksum of every protocol that we speak.
-#[inline]
-fn is_intact(packet: &[u8], Header { outline, .. }: &Header) -> bool {
+#[inline(always)]
+fn is_intact(packet: &[u8], outline: &Outline) -> bool {
     let payload = &packet[outline.payload_at..];
     match outline.protocol {
         // Zero says that there is no checksum, which only IPv4 allows (RFC 8200 §8.1).

@@ -11,6 +11,7 @@ mod express;
 mod forward;
 mod fragment;
 mod groups;
+mod header;
 mod icmp;
 mod ingress;
 mod link;
@@ -91,7 +92,8 @@ pub(crate) struct Network {
     icmp: icmp::Allowance,
     /// What routers have said about paths, and until when it holds.
     path_mtus: Table<IpAddr, (u16, Instant)>,
-    datagrams_sent: u32,
+    last_id: u32,
+    id_stride: u32,
     mailbox: Mailbox,
     /// Where a datagram from another core is put together.
     parcel: Vec<u8>,
@@ -115,7 +117,8 @@ impl Network {
             groups: groups::Groups::new(limits.groups * mailbox.cores()),
             icmp: icmp::Allowance::new(),
             path_mtus: table(limits.remotes, &hasher),
-            datagrams_sent: 0,
+            last_id: mailbox.core() as u32,
+            id_stride: mailbox.cores().next_power_of_two() as u32,
             parcel: alloc::vec![0; if mailbox.cores() > 1 { mail::MAX_PARCEL } else { 0 }],
             timers: timers::Timers::new(),
             tally: tally::Tally::new(limits.remotes),

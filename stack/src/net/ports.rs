@@ -55,7 +55,7 @@ impl Attachment {
     #[inline(always)]
     pub(super) fn push(&mut self, frame: Packet) {
         self.counters.tx_bytes += frame.len() as u64;
-        self.outgoing.push(frame);
+        frame.join(&mut self.outgoing);
         // The peer can work on one burst while we make the next.
         if self.outgoing.len().is_multiple_of(MAX_BURST) {
             self.transmit();

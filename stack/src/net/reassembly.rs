@@ -10,7 +10,7 @@ use pollwire_pmd::checksum;
 use pollwire_pmd::ip::{Fragment, IPV4_HEADER, IPV6_HEADER};
 use smoltcp::time::{Duration, Instant};
 
-use super::ingress::Header;
+use super::header::Header;
 use crate::{Counters, Discard, Limits};
 
 /// Room for a next hop on the way to be resolved between two fragments.

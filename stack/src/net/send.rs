@@ -11,7 +11,8 @@ use smoltcp::time::Duration;
 
 use super::egress::ethertype_of;
 use super::fragment::Oversize;
-use super::ingress::Header;
+use super::header::Header;
+use super::link::{Adjacency, Link};
 use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Cast, Network};
@@ -49,14 +50,20 @@ pub(crate) enum SendError {
 }
 
 impl Envelope {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn header_len(&self) -> usize {
         if self.destination.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
     }
 
+    /// The length of a UDP or ICMP packet.
+    #[inline(always)]
+    fn len_with(&self, payload: &[u8]) -> usize {
+        self.header_len() + 8 + payload.len()
+    }
+
     /// Writes the header for `payload_len` bytes. An IPv4 header is left without its checksum, and
     /// lets routers fragment.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&self, header: &mut [u8], payload_len: usize, hop_limit: u8, id: u16) {
         match (self.source, self.destination) {
             (IpAddr::V6(source), IpAddr::V6(destination)) => {
@@ -83,28 +90,41 @@ impl Envelope {
 
 impl Network {
     /// The way to `to`, if there is one.
-    #[inline]
     pub(crate) fn path(&mut self, to: IpAddr) -> Option<Path> {
         let way = self.way(to, || None);
-        let (source, cast) = match way {
-            Way::Nowhere(_) => return None,
-            Way::Local => (to, Cast::Unicast),
-            Way::Out(link, next) => {
-                let cast = match next {
-                    Next::Neighbor(_) | Next::Unresolved(_) => Cast::Unicast,
-                    Next::Group(_) => Cast::Multicast,
-                    Next::Broadcast => Cast::Broadcast,
-                };
-                (self.source_for(self.interface(link), to)?, cast)
-            }
+        let source = match (way, self.known_source(to)) {
+            (_, Some(source)) => source,
+            (Way::Nowhere(_), _) => return None,
+            (Way::Local, _) => to,
+            (Way::Out(link, _), _) => self.source_for(self.interface(link), to)?,
+        };
+        self.ways.set_source(to, source);
+        let cast = match way {
+            Way::Out(_, Next::Group(_)) => Cast::Multicast,
+            Way::Out(_, Next::Broadcast) => Cast::Broadcast,
+            _ => Cast::Unicast,
         };
         Some(Path { source, mtu: self.mtu_of(way, to), cast })
+    }
+
+    /// The source of the [`path`](Self::path) to `to`, if that has been asked for lately.
+    #[inline(always)]
+    pub(crate) fn known_source(&self, to: IpAddr) -> Option<IpAddr> {
+        self.ways.get(to)?.1
+    }
+
+    /// The way to `to`, if it has been taken lately and leads to a neighbor.
+    #[inline(always)]
+    fn beaten_way(&self, to: IpAddr) -> Option<(Link, Adjacency)> {
+        match *self.ways.get(to)?.0 {
+            Way::Out(link, Next::Neighbor(neighbor)) => Some((link, neighbor)),
+            _ => None,
+        }
     }
 
     #[inline]
     fn mtu_of(&self, way: Way, to: IpAddr) -> u16 {
         match way {
-            Way::Out(link, _) if self.path_mtus.is_empty() => link.mtu,
             Way::Out(link, _) => {
                 self.path_mtus.get(&to).map_or(link.mtu, |&(mtu, _)| mtu.min(link.mtu))
             }
@@ -124,14 +144,20 @@ impl Network {
     }
 
     /// Whether a few packets to `to` would be queued rather than dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_room(&mut self, to: IpAddr) -> bool {
-        let way = self.way(to, || None);
-        self.pool.available() > 0 && self.room_on(way) > self.limits.send_queue / 2
+        let room = match self.ways.get(to) {
+            Some((way, _)) => self.room_on(way),
+            None => {
+                let way = self.way(to, || None);
+                self.room_on(&way)
+            }
+        };
+        self.pool.available() > 0 && room > self.limits.send_queue / 2
     }
 
-    #[inline]
-    fn room_on(&self, way: Way) -> usize {
+    #[inline(always)]
+    fn room_on(&self, way: &Way) -> usize {
         match way {
             Way::Local => self.loopback.capacity() - self.loopback.len(),
             Way::Out(link, _) => {
@@ -141,14 +167,14 @@ impl Network {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_buffer(&mut self) -> Option<Buffer> {
         self.pool.take()
     }
 
     /// Sends a TCP or UDP packet that fits its path, and has room at its front for the IP header.
     /// Its checksums are left to the port.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&mut self, envelope: Envelope, mut packet: Buffer) {
         let (to, len) = (envelope.destination, packet.len() - envelope.header_len());
         envelope.write(&mut packet, len, HOP_LIMIT, self.next_id() as u16);
@@ -156,27 +182,53 @@ impl Network {
         if envelope.protocol == protocol::TCP && to.is_ipv4() {
             packet[6] = DONT_FRAGMENT;
         }
-        let way = self.way(to, || Header::of(&packet)?.flow(&packet));
-        self.send_by(way, Packet::new(packet, Flags::UNFILLED), ethertype_of(to), Origin::Ours);
+        match self.beaten_way(to) {
+            Some((link, neighbor)) => {
+                let packet = Packet::new(packet, Flags::UNFILLED);
+                self.enqueue(packet, ethertype_of(to), link.id, neighbor, Origin::Ours);
+            }
+            None => self.send_anywhere(Packet::new(packet, Flags::UNFILLED)),
+        }
+    }
+
+    #[inline(never)]
+    fn send_anywhere(&mut self, packet: Packet) {
+        let Some(header) = Header::of(&packet) else { return };
+        let way = self.way(header.destination, || header.flow(&packet));
+        self.send_by(way, packet, ethertype_of(header.destination), Origin::Ours);
     }
 
     #[inline(always)]
     pub(super) fn send_by(&mut self, way: Way, packet: Packet, kind: u16, origin: Origin) {
         match way {
             Way::Out(link, next) => self.emit(packet, kind, link, next, origin),
-            Way::Local if self.room_on(way) > 0 => self.loopback.push_back(packet),
+            Way::Local if self.room_on(&way) > 0 => self.loopback.push_back(packet),
             Way::Local => self.drop_packet(origin, Discard::QueueFull, &packet),
             Way::Nowhere(reason) => self.drop_packet(origin, reason, &packet),
         }
     }
 
-    /// Sends a UDP or ICMP `header` and its `payload`, in fragments if need be.
-    /// UDP's checksum is filled in below; ICMP brings its own.
-    #[inline]
+    /// Sends a UDP `header` and its `payload` by a beaten way, if nothing stands in it.
+    #[inline(always)]
+    pub(crate) fn send_datagram_at_once(
+        &mut self,
+        envelope: Envelope,
+        header: [u8; 8],
+        payload: &[u8],
+    ) -> Option<()> {
+        let (link, neighbor) = self.beaten_way(envelope.destination)?;
+        let fits = self.path_mtus.is_empty() && envelope.len_with(payload) <= link.mtu.into();
+        (fits && self.ports.get(link.id.port)?.room() > 0).then_some(())?;
+        let packet = self.compose(envelope, header, payload)?;
+        self.enqueue(packet, ethertype_of(envelope.destination), link.id, neighbor, Origin::Ours);
+        Some(())
+    }
+
+    /// Sends a UDP `header` and its `payload`, in fragments if need be.
     pub(crate) fn send_datagram(
         &mut self,
         envelope: Envelope,
-        header: &[u8],
+        header: [u8; 8],
         payload: &[u8],
     ) -> Result<(), SendError> {
         let way = self.way(envelope.destination, || None);
@@ -189,7 +241,7 @@ impl Network {
         interface: InterfaceId,
         to: Option<LinkAddress>,
         envelope: Envelope,
-        header: &[u8],
+        header: [u8; 8],
         payload: &[u8],
     ) -> Result<(), SendError> {
         let link = self.link(interface).ok_or(SendError::NoRoute)?;
@@ -207,33 +259,42 @@ impl Network {
         sent
     }
 
-    #[inline]
+    /// Sends a UDP or ICMP datagram. UDP's checksum is filled in below; ICMP brings its own.
     pub(super) fn send_datagram_by(
         &mut self,
         way: Way,
         envelope: Envelope,
-        header: &[u8],
+        header: [u8; 8],
         payload: &[u8],
     ) -> Result<(), SendError> {
-        let (to, len) = (envelope.destination, header.len() + payload.len());
+        let to = envelope.destination;
         if matches!(way, Way::Nowhere(_)) || envelope.source.is_ipv4() != to.is_ipv4() {
             return Err(SendError::NoRoute);
         }
         let mtu = self.mtu_of(way, to);
-        if envelope.header_len() + len > mtu.into() {
+        if envelope.len_with(payload) > mtu.into() {
             return self.send_oversize(way, mtu, envelope, header, payload);
         }
-        let buffer = self.pool.take().filter(|_| self.room_on(way) > 0).ok_or(SendError::NoRoom)?;
-        let mut packet = Packet::new(buffer, Flags::UNFILLED);
-        if envelope.protocol != protocol::UDP {
-            packet.flags.transport = Checksum::Unchecked;
-        }
-        let id = self.next_id() as u16;
-        envelope.write(packet.append(envelope.header_len()), len, hop_limit_to(to), id);
-        packet.extend_from_slice(header);
-        packet.extend_from_slice(payload);
-        self.send_by(way, packet, ethertype_of(to), Origin::Ours);
+        let packet = self.compose(envelope, header, payload).filter(|_| self.room_on(&way) > 0);
+        self.send_by(way, packet.ok_or(SendError::NoRoom)?, ethertype_of(to), Origin::Ours);
         Ok(())
+    }
+
+    /// Makes one packet of a datagram, unless the pool is empty.
+    #[inline(always)]
+    fn compose(&mut self, envelope: Envelope, header: [u8; 8], payload: &[u8]) -> Option<Packet> {
+        let mut buffer = self.pool.take()?;
+        let packet = buffer.append(envelope.len_with(payload));
+        let (ip_header, datagram) = packet.split_at_mut(envelope.header_len());
+        let hop_limit = hop_limit_to(envelope.destination);
+        envelope.write(ip_header, datagram.len(), hop_limit, self.next_id() as u16);
+        datagram[..header.len()].copy_from_slice(&header);
+        datagram[header.len()..].copy_from_slice(payload);
+        let mut flags = Flags::UNFILLED;
+        if envelope.protocol != protocol::UDP {
+            flags.transport = Checksum::Unchecked;
+        }
+        Some(Packet::new(buffer, flags))
     }
 
     #[inline(never)]
@@ -242,12 +303,11 @@ impl Network {
         way: Way,
         mtu: u16,
         envelope: Envelope,
-        header: &[u8],
+        mut header: [u8; 8],
         payload: &[u8],
     ) -> Result<(), SendError> {
-        let (Envelope { source, destination, protocol }, len) =
-            (envelope, header.len() + payload.len());
-        let mut header: [u8; 8] = header.try_into().map_err(|_| SendError::TooLong)?;
+        let Envelope { source, destination, protocol } = envelope;
+        let len = header.len() + payload.len();
         if len > 0xffff - if destination.is_ipv4() { IPV4_HEADER } else { 0 } {
             return Err(SendError::TooLong);
         }
@@ -268,7 +328,7 @@ impl Network {
         if count > self.pool.capacity().min(self.limits.send_queue) {
             return Err(SendError::TooLong);
         }
-        if count > self.pool.available().min(self.room_on(way)) {
+        if count > self.pool.available().min(self.room_on(&way)) {
             return Err(SendError::NoRoom);
         }
         self.send_fragments(&datagram, mtu, way, Origin::Ours);
@@ -276,16 +336,15 @@ impl Network {
     }
 
     /// The cores take turns at the ids, so that their fragments cannot be mixed up.
-    #[inline]
+    #[inline(always)]
     fn next_id(&mut self) -> u32 {
-        let stride = self.cores().next_power_of_two() as u32;
-        self.datagrams_sent = self.datagrams_sent.wrapping_add(stride);
-        self.datagrams_sent + self.core() as u32
+        self.last_id = self.last_id.wrapping_add(self.id_stride);
+        self.last_id
     }
 }
 
 /// Multicast stays on its link, as it does by default on any host (RFC 1112 §6.1).
-#[inline]
+#[inline(always)]
 fn hop_limit_to(destination: IpAddr) -> u8 {
     if destination.is_multicast() { 1 } else { HOP_LIMIT }
 }

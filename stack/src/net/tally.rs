@@ -6,7 +6,7 @@ use core::net::IpAddr;
 
 use pollwire_pmd::ip::Outline;
 
-use super::{Datagram, Network, fold};
+use super::{Network, fold};
 use crate::{Counters, Discard, LastDiscard};
 
 /// Which side of the books a packet is on.
@@ -56,9 +56,9 @@ impl Network {
     }
 
     /// Counts a datagram that was delivered, but that the transport will not take.
-    pub(crate) fn discard(&mut self, reason: Discard, datagram: &Datagram<'_>) {
+    pub(crate) fn discard(&mut self, reason: Discard, datagram: &[u8]) {
         self.tally.counters.delivered = self.tally.counters.delivered.saturating_sub(1);
-        self.drop_packet(Origin::Received, reason, datagram.bytes);
+        self.drop_packet(Origin::Received, reason, datagram);
     }
 
     pub(crate) fn counters(&self) -> &Counters {

@@ -29,6 +29,12 @@ pub(crate) struct Datagram<'a> {
 }
 
 impl Datagram<'_> {
+    /// A copy to give to code that is not inlined, which lets this one stay in registers.
+    #[inline(always)]
+    pub(crate) fn lend(&mut self) -> Datagram<'_> {
+        Datagram { bytes: self.bytes, ..*self }
+    }
+
     #[inline]
     pub(crate) fn payload(&self) -> &[u8] {
         &self.bytes[self.payload_at..]

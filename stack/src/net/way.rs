@@ -4,9 +4,8 @@ use core::hash::BuildHasher;
 use core::net::{IpAddr, Ipv6Addr};
 
 use pollwire_pmd::LinkAddress;
-use pollwire_pmd::ip::protocol;
 
-use super::ingress::Header;
+use super::header::{Flow, Header};
 use super::link::{Adjacency, Link};
 use super::shortcuts::Heading;
 use super::{Network, fold};
@@ -31,31 +30,17 @@ pub(super) enum Next {
     Broadcast,
 }
 
-/// What keeps a packet on one of several equal-cost paths, beside its destination.
-pub(super) type Flow = Option<(IpAddr, u32)>;
-
 /// Whether the routing table has a say about `address`.
 #[inline(always)]
 fn is_routed(address: IpAddr) -> bool {
     is_host_address(address) && !is_scoped(address)
 }
 
-impl Header {
-    /// Only TCP's ports count. A UDP flow may mix whole datagrams with fragments, which have none.
-    #[inline]
-    pub(super) fn flow(&self, packet: &[u8]) -> Flow {
-        let ports = packet.get(self.outline.payload_at..).and_then(<[u8]>::first_chunk);
-        let ports = ports.filter(|_| self.outline.protocol == protocol::TCP);
-        let ports = ports.filter(|_| self.outline.fragment.is_none());
-        Some((self.source, ports.map_or(0, |ports| u32::from_ne_bytes(*ports))))
-    }
-}
-
 impl Network {
     #[inline(always)]
     pub(super) fn way(&mut self, to: IpAddr, flow: impl FnOnce() -> Flow) -> Way {
         match self.ways.get(to) {
-            Some(way) => way,
+            Some((&way, _)) => way,
             None => self.find_way(to, flow()),
         }
     }

@@ -31,18 +31,21 @@ pub(super) type Doors = Arc<[Door]>;
 pub(super) struct Clock {
     counter: quanta::Clock,
     start: u64,
+    /// The microseconds in 2⁴⁸ counts.
+    scale: u64,
 }
 
 impl Clock {
     pub(super) fn new() -> Self {
         let counter = quanta::Clock::new();
-        Self { start: counter.raw(), counter }
+        let scale = counter.delta_as_nanos(0, 1 << 40) * 256 / 1000;
+        Self { start: counter.raw(), scale, counter }
     }
 
     #[inline]
     fn now(&self) -> Instant {
-        let nanos = self.counter.delta_as_nanos(self.start, self.counter.raw());
-        Instant::from_micros((nanos / 1000) as i64)
+        let counts = self.counter.raw().saturating_sub(self.start);
+        Instant::from_micros(((u128::from(counts) * u128::from(self.scale)) >> 48) as i64)
     }
 }
 

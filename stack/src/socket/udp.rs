@@ -18,7 +18,8 @@ impl UdpSocket {
 
     /// Sends up to 65,507 bytes to a host, a broadcast address or a group.
     ///
-    /// They go straight into packets. If the port's queue is full this would block: try again
+    /// They go straight into packets. A lone datagram leaves at once, and several leave with the next
+    /// poll. If the port's queue is full this would block: try again
     /// after the next poll.
     #[inline]
     pub fn send_to(
@@ -27,7 +28,7 @@ impl UdpSocket {
         bytes: &[u8],
         to: SocketAddr,
     ) -> Result<(), SocketError> {
-        stack.transport.udp.send(&mut stack.net, self.0, bytes, None, to)
+        stack.transport.udp.send(&mut stack.net, self.0, bytes, None, &to)
     }
 
     /// Like [`send_to`](Self::send_to), but `write` fills in all `len` bytes in place.
@@ -50,8 +51,8 @@ impl UdpSocket {
         bytes: &[u8],
         arrival: &Arrival,
     ) -> Result<(), SocketError> {
-        let source = arrival.unicast.then_some(arrival.to);
-        stack.transport.udp.send(&mut stack.net, self.0, bytes, source, arrival.from)
+        let source = arrival.unicast.then_some(&arrival.to);
+        stack.transport.udp.send(&mut stack.net, self.0, bytes, source, &arrival.from)
     }
 
     /// Sends one datagram past the routes and the neighbor table, as a DHCP server or relay must.

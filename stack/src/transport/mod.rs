@@ -1,6 +1,7 @@
 //! TCP and UDP for one core: what lies between the network and the socket API.
 
 mod error;
+mod inbox;
 mod limits;
 #[allow(unsafe_code)]
 mod memory;
@@ -13,6 +14,7 @@ use pollwire_pmd::ip::protocol;
 use smoltcp::time::Instant;
 
 pub use error::SocketError;
+pub use inbox::Arrival;
 pub use limits::{CongestionControl, LimitError, SocketLimits};
 #[cfg(feature = "std")]
 pub use memory::host_memory;
@@ -22,7 +24,7 @@ pub(crate) use ports::Shared;
 pub(crate) use slots::Key;
 pub use tcp::StreamStats;
 pub(crate) use tcp::{DEFAULT_BACKLOG, Readiness, Source};
-pub use udp::{Arrival, Departure};
+pub use udp::Departure;
 
 use crate::net::{Datagram, Network, Notice, Upper};
 use memory::Arena;
@@ -54,6 +56,7 @@ impl Transport {
     /// Serves due timers and sends what connections have to send. Returns the work done.
     #[inline]
     pub(crate) fn poll(&mut self, net: &mut Network, budget: usize) -> usize {
+        self.udp.begin_turn();
         if cfg!(feature = "tcp") { self.tcp.poll(net, &mut self.arena, budget) } else { 0 }
     }
 
@@ -69,17 +72,17 @@ impl Transport {
 }
 
 impl Upper for Transport {
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, net: &mut Network, mut datagram: Datagram<'_>) {
         let outcome = match datagram.protocol {
             protocol::TCP if cfg!(feature = "tcp") => {
-                self.tcp.deliver(net, &mut self.arena, &mut datagram)
+                self.tcp.deliver(net, &mut self.arena, &mut datagram.lend())
             }
-            protocol::UDP if cfg!(feature = "udp") => self.udp.deliver(net, &datagram),
+            protocol::UDP if cfg!(feature = "udp") => self.udp.deliver(net, &mut datagram),
             _ => Err(crate::Discard::UnknownProtocol),
         };
         if let Err(reason) = outcome {
-            net.discard(reason, &datagram);
+            net.discard(reason, datagram.bytes);
         }
     }
 

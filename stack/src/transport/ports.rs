@@ -43,11 +43,14 @@ impl<A: Into<IpAddr>> From<(A, u16)> for Endpoint {
 }
 
 impl Endpoint {
-    #[inline]
+    #[inline(always)]
     fn covers(&self, address: IpAddr) -> bool {
-        self.address.is_none_or(|own| {
-            own == address || own.is_unspecified() && own.is_ipv4() == address.is_ipv4()
-        })
+        match (&self.address, address) {
+            (None, _) => true,
+            (Some(IpAddr::V4(own)), IpAddr::V4(address)) => *own == address || own.is_unspecified(),
+            (Some(IpAddr::V6(own)), IpAddr::V6(address)) => *own == address || own.is_unspecified(),
+            (Some(_), _) => false,
+        }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -146,9 +149,16 @@ impl Ports {
     }
 
     /// The slot bound to `port` at `address`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, address: IpAddr, port: u16) -> Option<u32> {
-        self.on(port).find(|(endpoint, _)| endpoint.covers(address)).map(|&(_, slot)| slot)
+        let mut place = self.position(port);
+        loop {
+            let (endpoint, slot) = self.bound.get(place).filter(|(it, _)| it.port == port)?;
+            if endpoint.covers(address) {
+                return Some(*slot);
+            }
+            place += 1;
+        }
     }
 
     /// The other cores that have bound `port`.
@@ -190,7 +200,7 @@ impl Ports {
         Err(SocketError::NoPorts)
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, port: u16) -> usize {
         self.bound.partition_point(|(endpoint, _)| endpoint.port < port)
     }

@@ -144,7 +144,7 @@ impl Worklist {
         Self { queue: VecDeque::with_capacity(slots), queued: vec![false; slots] }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, index: u32) {
         if !core::mem::replace(&mut self.queued[index as usize], true) {
             self.queue.push_back(index);

@@ -1,17 +1,18 @@
 //! UDP sockets.
 //!
-//! These use smoltcp's wire format and packet ring, but not its socket, whose interface would parse
-//! each packet a second time and queue each one on its way out.
+//! These use smoltcp's wire format but not its socket, whose interface would parse each packet a
+//! second time and queue each one on its way out.
 
 use alloc::vec;
 use alloc::vec::Vec;
-use core::net::{IpAddr, SocketAddr};
+use core::net::{IpAddr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
 use pollwire_pmd::LinkAddress;
 use pollwire_pmd::ip::protocol;
-use smoltcp::storage::{PacketBuffer, PacketMetadata};
+
 use smoltcp::wire::{UDP_HEADER_LEN, UdpPacket};
 
+use super::inbox::{Arrival, Inbox};
 use super::memory::Arena;
 use super::ports::Ports;
 use super::slots::{Kind, Slots, Worklist};
@@ -22,23 +23,8 @@ use crate::plan::InterfaceId;
 
 /// The most that UDP carries over IPv4. IPv6 is held to the same.
 const LONGEST: usize = 65_507;
-/// A socket holds one datagram for each this many bytes of its buffer.
-const BYTES_PER_DATAGRAM: usize = 128;
 /// As on Linux.
 const GROUPS_PER_SOCKET: usize = 20;
-
-/// Where a datagram came from, and where it was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Arrival {
-    /// The sender.
-    pub from: SocketAddr,
-    /// One of our addresses, a broadcast address, or a group.
-    pub to: IpAddr,
-    /// Whether it was sent to us alone.
-    pub unicast: bool,
-    /// The interface that it came in by.
-    pub interface: InterfaceId,
-}
 
 /// A way out that no route chooses, for reaching a host that has no address yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,17 +39,17 @@ pub struct Departure {
 
 struct Socket {
     endpoint: Endpoint,
-    received: PacketBuffer<'static, Arrival>,
+    inbox: Inbox,
     groups: Vec<IpAddr>,
 }
 
 impl Socket {
     fn new(buffer: usize, arena: &mut Arena) -> Option<Self> {
         let (payloads, _) = arena.lend(buffer)?;
-        let arrivals = vec![PacketMetadata::EMPTY; buffer / BYTES_PER_DATAGRAM];
+
         Some(Self {
             endpoint: Endpoint::default(),
-            received: PacketBuffer::new(arrivals, payloads),
+            inbox: Inbox::new(payloads),
             groups: Vec::with_capacity(GROUPS_PER_SOCKET),
         })
     }
@@ -77,6 +63,9 @@ pub(crate) struct Udp {
     buffer: usize,
     /// Where a closure writes a datagram that cannot go straight into one packet.
     draft: Vec<u8>,
+    /// The datagrams sent in this turn, and in the last that sent any.
+    sent: u32,
+    sent_before: u32,
 }
 
 impl Udp {
@@ -93,7 +82,7 @@ impl Udp {
         }
         let ports = Ports::new(count, &shared.udp, core, shared.secret.derive("udp ports"));
         let draft = vec![0; if count > 0 { buffer.min(LONGEST) } else { 0 }];
-        Self { sockets, ports, ready: Worklist::new(count), buffer, draft }
+        Self { sockets, ports, ready: Worklist::new(count), buffer, draft, sent: 0, sent_before: 1 }
     }
 
     pub(crate) fn bind(
@@ -113,7 +102,7 @@ impl Udp {
         let socket = self.sockets.revoke(key)?;
         self.ports.unbind(socket.endpoint);
         socket.groups.drain(..).for_each(|group| net.leave(group));
-        while socket.received.dequeue().is_ok() {}
+        socket.inbox.clear();
         self.sockets.release(key.index);
         Ok(())
     }
@@ -153,17 +142,70 @@ impl Udp {
     }
 
     /// Sends `payload` from `source`, or else from the socket's address or the route's.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn send(
+        &mut self,
+        net: &mut Network,
+        key: Key,
+        payload: &[u8],
+        source: Option<&IpAddr>,
+        to: &SocketAddr,
+    ) -> Result<(), SocketError> {
+        // Compiled once for each IP version, so that the addresses stay in registers.
+        let sent = match *to {
+            SocketAddr::V4(to) => self.send_at_once(net, key, payload, source, to.into()),
+            SocketAddr::V6(to) => self.send_at_once(net, key, payload, source, to.into()),
+        };
+        if sent.is_none() {
+            self.send_any_way(net, key, payload, source, to)?;
+        }
+        self.note_sent(net);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_at_once(
         &self,
         net: &mut Network,
         key: Key,
         payload: &[u8],
-        source: Option<IpAddr>,
+        source: Option<&IpAddr>,
         to: SocketAddr,
+    ) -> Option<()> {
+        let known = |to| net.known_source(to);
+        let (envelope, header) = self.address(key, payload.len(), source, to, known).ok()?;
+        net.send_datagram_at_once(envelope, header, payload)
+    }
+
+    #[inline(never)]
+    fn send_any_way(
+        &self,
+        net: &mut Network,
+        key: Key,
+        payload: &[u8],
+        source: Option<&IpAddr>,
+        to: &SocketAddr,
     ) -> Result<(), SocketError> {
-        let (envelope, header) = self.address(net, key, payload.len(), source, to)?;
-        net.send_datagram(envelope, &header, payload).map_err(refusal)
+        let routed = |to| Some(net.path(to)?.source);
+        let (envelope, header) = self.address(key, payload.len(), source, *to, routed)?;
+        net.send_datagram(envelope, header, payload).map_err(refusal)
+    }
+
+    /// A datagram that is likely to be its turn's only one leaves at once, so that the peer works
+    /// while the application finishes the turn. Those that come in crowds share a burst.
+    #[inline(always)]
+    fn note_sent(&mut self, net: &mut Network) {
+        self.sent = self.sent.saturating_add(1);
+        if (self.sent, self.sent_before) == (1, 1) {
+            net.flush();
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_turn(&mut self) {
+        if self.sent > 0 {
+            self.sent_before = core::mem::take(&mut self.sent);
+        }
     }
 
     pub(crate) fn send_by(
@@ -177,8 +219,8 @@ impl Udp {
         if !net.is_local(from) {
             return Err(SocketError::AddressNotLocal);
         }
-        let (envelope, header) = self.address(net, key, payload.len(), Some(from), to)?;
-        net.send_datagram_on(interface, link, envelope, &header, payload).map_err(refusal)
+        let (envelope, header) = self.address(key, payload.len(), Some(&from), to, |_| None)?;
+        net.send_datagram_on(interface, link, envelope, header, payload).map_err(refusal)
     }
 
     /// Sends the `len` bytes that `fill` writes, in the packet itself if one packet holds them.
@@ -191,53 +233,58 @@ impl Udp {
         to: SocketAddr,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), SocketError> {
-        let (envelope, header) = self.address(net, key, len, None, to)?;
-        let path = net.path(to.ip()).ok_or(SocketError::NoRoute)?;
+        let path = net.path(to.ip());
+        let (envelope, header) = self.address(key, len, None, to, |_| Some(path?.source))?;
+        let path = path.ok_or(SocketError::NoRoute)?;
         if !net.has_room(to.ip()) {
             return Err(SocketError::WouldBlock);
         }
-        if path.cast != Cast::Unicast
-            || envelope.header_len() + header.len() + len > path.mtu.into()
+        if path.cast == Cast::Unicast
+            && envelope.header_len() + header.len() + len <= path.mtu.into()
         {
+            let mut packet = net.take_buffer().ok_or(SocketError::WouldBlock)?;
+            packet.append(envelope.header_len());
+            packet.extend_from_slice(&header);
+            fill(packet.append(len));
+            net.send(envelope, packet);
+        } else {
             fill(self.draft.get_mut(..len).ok_or(SocketError::TooLong)?);
-            return self.send(net, key, &self.draft[..len], None, to);
+            net.send_datagram(envelope, header, &self.draft[..len]).map_err(refusal)?;
         }
-        let mut packet = net.take_buffer().ok_or(SocketError::WouldBlock)?;
-        packet.append(envelope.header_len());
-        packet.extend_from_slice(&header);
-        fill(packet.append(len));
-        net.send(envelope, packet);
+        self.note_sent(net);
         Ok(())
     }
 
-    #[inline]
+    /// The headers of a datagram. `route` gives its source, if neither caller nor socket has one.
+    #[inline(always)]
     fn address(
         &self,
-        net: &mut Network,
         key: Key,
         len: usize,
-        source: Option<IpAddr>,
+        source: Option<&IpAddr>,
         to: SocketAddr,
+        route: impl FnOnce(IpAddr) -> Option<IpAddr>,
     ) -> Result<(Envelope, [u8; UDP_HEADER_LEN]), SocketError> {
-        let endpoint = self.sockets.get(key)?.endpoint;
-        let bound = endpoint.address.filter(|it| !it.is_unspecified() && !it.is_multicast());
-        if to.port() == 0 || to.ip().is_unspecified() {
+        let (endpoint, destination) = (&self.sockets.get(key)?.endpoint, to.ip());
+        if to.port() == 0 || destination.is_unspecified() {
             return Err(SocketError::InvalidAddress);
         }
         if len > LONGEST {
             return Err(SocketError::TooLong);
         }
-        let source = match source.or(bound) {
-            Some(source) if source.is_ipv4() == to.is_ipv4() => source,
-            Some(_) => return Err(SocketError::NoRoute),
-            None => net.path(to.ip()).ok_or(SocketError::NoRoute)?.source,
+        let bound =
+            || endpoint.address.as_ref().filter(|it| !it.is_unspecified() && !it.is_multicast());
+        let source = match (source.or_else(bound), destination) {
+            (Some(&IpAddr::V4(source)), IpAddr::V4(_)) => source.into(),
+            (Some(&IpAddr::V6(source)), IpAddr::V6(_)) => source.into(),
+            (Some(_), _) => return Err(SocketError::NoRoute),
+            (None, _) => route(destination).ok_or(SocketError::NoRoute)?,
         };
         let mut header = UdpPacket::new_unchecked([0; UDP_HEADER_LEN]);
         header.set_src_port(endpoint.port);
         header.set_dst_port(to.port());
         header.set_len((UDP_HEADER_LEN + len) as u16);
-        let envelope = Envelope { source, destination: to.ip(), protocol: protocol::UDP };
-        Ok((envelope, header.into_inner()))
+        Ok((Envelope { source, destination, protocol: protocol::UDP }, header.into_inner()))
     }
 
     /// Shows `read` the oldest datagram, which is consumed unless `read` fails.
@@ -247,51 +294,67 @@ impl Udp {
         key: Key,
         read: impl FnOnce(&[u8], &Arrival) -> Result<R, SocketError>,
     ) -> Result<R, SocketError> {
-        let received = &mut self.sockets.get_mut(key)?.received;
-        let outcome = received.dequeue_with(|arrival, payload| read(payload, arrival));
-        outcome.unwrap_or(Err(SocketError::WouldBlock))
+        let inbox = &mut self.sockets.get_mut(key)?.inbox;
+        let (payload, arrival) = inbox.oldest().ok_or(SocketError::WouldBlock)?;
+        let outcome = read(payload, arrival)?;
+        inbox.drop_oldest();
+        Ok(outcome)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(
         &mut self,
         net: &mut Network,
-        datagram: &Datagram<'_>,
+        datagram: &mut Datagram<'_>,
     ) -> Result<(), Discard> {
-        let packet = UdpPacket::new_checked(datagram.payload());
-        let packet = packet.map_err(|_| Discard::Malformed)?;
-        let (to, port, unicast) =
-            (datagram.destination, packet.dst_port(), datagram.cast == Cast::Unicast);
-        let index = self.ports.find(to, port).filter(|&index| {
-            datagram.cast != Cast::Multicast || self.sockets[index].groups.contains(&to)
-        });
-        let is_shared = (!unicast || index.is_none()) && self.share(net, datagram, port);
-        let Some(index) = index else {
-            if is_shared {
-                return Ok(());
-            }
-            net.refuse(datagram);
-            return Err(Discard::PortClosed);
+        let header = UdpPacket::new_checked(datagram.payload()).map_err(|_| Discard::Malformed)?;
+        let (from_port, port) = (header.src_port(), header.dst_port());
+        let payload = UDP_HEADER_LEN..header.len().into();
+        let unicast = datagram.cast == Cast::Unicast;
+        let index = match self.ports.find(datagram.destination, port) {
+            Some(index) if unicast => index,
+            found => match self.share(net, &datagram.lend(), port, found)? {
+                Some(index) => index,
+                None => return Ok(()),
+            },
         };
-        let from = (datagram.source, packet.src_port()).into();
-        let arrival = Arrival { from, to, unicast, interface: datagram.interface };
-        let room = self.sockets[index].received.enqueue(packet.payload().len(), arrival);
-        room.map_err(|_| Discard::SocketFull)?.copy_from_slice(packet.payload());
+        let Datagram { source, destination: to, interface, .. } = *datagram;
+        let from = match source {
+            IpAddr::V4(source) => SocketAddrV4::new(source, from_port).into(),
+            IpAddr::V6(source) => SocketAddrV6::new(source, from_port, 0, 0).into(),
+        };
+        let arrival = Arrival { from, to, unicast, interface };
+        let kept = self.sockets[index].inbox.push(&datagram.payload()[payload], arrival);
+        kept.ok_or(Discard::SocketFull)?;
         self.ready.push(index);
         Ok(())
     }
 
     /// Hands a datagram to other cores that have bound its port: to one if it is unicast, and else
-    /// to all. Returns whether there were any.
-    fn share(&self, net: &mut Network, datagram: &Datagram<'_>, port: u16) -> bool {
-        match datagram.cast {
+    /// to all. Gives the socket `found` here if that takes it too, and refuses what nobody takes.
+    #[inline(never)]
+    fn share(
+        &self,
+        net: &mut Network,
+        datagram: &Datagram<'_>,
+        port: u16,
+        found: Option<u32>,
+    ) -> Result<Option<u32>, Discard> {
+        let is_shared = match datagram.cast {
             _ if datagram.handed_over => false,
             Cast::Unicast => {
                 let stand_in = self.ports.stand_in(port, datagram.source);
                 stand_in.inspect(|&core| net.hand_off(core, datagram)).is_some()
             }
             _ => self.ports.elsewhere(port).filter(|&core| net.copy_to(core, datagram)).count() > 0,
+        };
+        let has_joined = |index: u32| self.sockets[index].groups.contains(&datagram.destination);
+        let found = found.filter(|&index| datagram.cast != Cast::Multicast || has_joined(index));
+        if found.is_none() && !is_shared {
+            net.refuse(datagram);
+            return Err(Discard::PortClosed);
         }
+        Ok(found)
     }
 
     /// Learns the path's MTU from an ICMP error that quotes one of our sockets.

@@ -75,5 +75,7 @@ pub use queue::{Loss, Losses, MAX_BURST, Queue, Status};
 pub use smoltcp::time::{Duration, Instant};
 #[cfg(feature = "std")]
 pub use spec::{PortSpec, SpecError};
+#[cfg(feature = "verbs")]
+pub use verbs::needs_grh;
 #[cfg(feature = "std")]
 pub use wakeup::Wakeup;

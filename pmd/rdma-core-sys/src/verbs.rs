@@ -1089,12 +1089,6 @@ pub struct Verbs {
         port_num: u8,
         port_attr: *mut _compat_ibv_port_attr,
     ) -> ::std::os::raw::c_int,
-    pub ibv_query_gid: unsafe extern "C" fn(
-        context: *mut ibv_context,
-        port_num: u8,
-        index: ::std::os::raw::c_int,
-        gid: *mut ibv_gid,
-    ) -> ::std::os::raw::c_int,
     pub _ibv_query_gid_table: unsafe extern "C" fn(
         context: *mut ibv_context,
         entries: *mut ibv_gid_entry,
@@ -1184,7 +1178,6 @@ impl Verbs {
             unsafe { __library.get(b"ibv_ack_async_event\0") }.map(|sym| *sym)?;
         let ibv_query_device = unsafe { __library.get(b"ibv_query_device\0") }.map(|sym| *sym)?;
         let ibv_query_port = unsafe { __library.get(b"ibv_query_port\0") }.map(|sym| *sym)?;
-        let ibv_query_gid = unsafe { __library.get(b"ibv_query_gid\0") }.map(|sym| *sym)?;
         let _ibv_query_gid_table =
             unsafe { __library.get(b"_ibv_query_gid_table\0") }.map(|sym| *sym)?;
         let ibv_query_pkey = unsafe { __library.get(b"ibv_query_pkey\0") }.map(|sym| *sym)?;
@@ -1218,7 +1211,6 @@ impl Verbs {
             ibv_ack_async_event,
             ibv_query_device,
             ibv_query_port,
-            ibv_query_gid,
             _ibv_query_gid_table,
             ibv_query_pkey,
             ibv_alloc_pd,
@@ -1285,15 +1277,6 @@ impl Verbs {
         port_attr: *mut _compat_ibv_port_attr,
     ) -> ::std::os::raw::c_int {
         unsafe { (self.ibv_query_port)(context, port_num, port_attr) }
-    }
-    pub unsafe fn ibv_query_gid(
-        &self,
-        context: *mut ibv_context,
-        port_num: u8,
-        index: ::std::os::raw::c_int,
-        gid: *mut ibv_gid,
-    ) -> ::std::os::raw::c_int {
-        unsafe { (self.ibv_query_gid)(context, port_num, index, gid) }
     }
     pub unsafe fn _ibv_query_gid_table(
         &self,

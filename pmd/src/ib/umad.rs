@@ -61,7 +61,7 @@ pub struct LocalPort {
     pub device: String,
     /// Its number on the device.
     pub number: u8,
-    /// Its attributes. Only verbs can tell whether it needs a GRH, so this says that it does not.
+    /// Its attributes. It is said to need no GRH, since only [`crate::needs_grh`] can tell.
     pub state: PortState,
 }
 

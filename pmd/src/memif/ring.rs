@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 
 use super::message::{MOST_LOG2_SLOTS, Place};
 use super::slots::{Slot, Slots, Span};
-use crate::os::{self, SharedMemory};
+use crate::os::{self, Doorbell, SharedMemory};
 
 const COOKIE: u32 = 0x03e3_1f20;
 const NO_INTERRUPTS: u16 = 1;
@@ -33,7 +33,7 @@ pub struct Ring {
     header: NonNull<Header>,
     capacity: u16,
     regions: Arc<[SharedMemory]>,
-    interrupt: OwnedFd,
+    interrupt: Doorbell,
 }
 
 // SAFETY: the header and slots are atomics, and buffers are only ever copied through raw pointers.
@@ -63,7 +63,7 @@ impl Ring {
             header.map(|span| span.start().cast::<Header>()).filter(|header| header.is_aligned());
         let header =
             header.ok_or_else(|| io::Error::other("a ring is misaligned or outside its region"))?;
-        Ok(Self { header, capacity: slots as u16, regions, interrupt })
+        Ok(Self { header, capacity: slots as u16, regions, interrupt: Doorbell::new(interrupt) })
     }
 
     /// Marks a new ring as one.
@@ -112,8 +112,7 @@ impl Ring {
     #[inline]
     pub fn notify(&self) {
         if self.header().flags.load(Relaxed) & NO_INTERRUPTS == 0 {
-            // Fails only when the count is at its limit, and so is already readable.
-            let _ = rustix::io::write(&self.interrupt, &1u64.to_ne_bytes());
+            self.interrupt.ring();
         }
     }
 

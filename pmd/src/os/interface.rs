@@ -127,10 +127,11 @@ impl Interface {
         Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
     }
 
-    /// How many queues it spreads received frames over.
-    pub(crate) fn receive_queues(&self) -> usize {
-        let channels = self.ethtool([ethtool::GCHANNELS]);
-        channels.map_or(1, |[.., rx, _, _, combined]: [u32; 9]| (rx + combined).max(1) as usize)
+    /// How many queues it spreads received frames over, and how many it can send on.
+    pub(crate) fn queues(&self) -> [usize; 2] {
+        let [.., rx, tx, _, combined]: [u32; 9] =
+            self.ethtool([ethtool::GCHANNELS]).unwrap_or_default();
+        [rx, tx].map(|own| (own + combined).max(1) as usize)
     }
 
     /// Sets whether the device takes VLAN tags out of received frames, and says whether it did.

@@ -49,7 +49,8 @@ impl<T> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: as promised to `new`. It fails only on a dead device, which frees all on close.
+        // SAFETY: as promised to `new`. It fails only on a dead device, where the kernel has freed
+        // its half and the provider's is never used again.
         unsafe { (self.destroy)(self.as_ptr()) };
     }
 }
@@ -62,6 +63,11 @@ pub(super) fn failure(call: &str, error: io::Error) -> OpenError {
         }
         ("ibv_modify_qp", Some(Errno::PERM)) => {
             "a Q_Key with its top bit set needs CAP_NET_RAW: grant that, or use another key".into()
+        }
+        // Before rdma-core 51, fork protection cannot split a huge page unless it is told of them.
+        (_, Some(Errno::INVAL)) if call.ends_with("ibv_reg_mr") => {
+            "if RDMAV_FORK_SAFE is set or ibv_fork_init is called, set RDMAV_HUGEPAGES_SAFE=1"
+                .into()
         }
         ("ibv_attach_mcast", _) => "check `max_mcast_grp` in `ibv_devinfo -v`".into(),
         (_, Some(Errno::NOMEM | Errno::PERM)) => memlock_advice(),
@@ -146,13 +152,12 @@ impl Adapter {
         Ok(port)
     }
 
-    /// The port's GIDs, from a table of `len` places.
-    pub(super) fn gids(&self, len: c_int) -> Result<Vec<Gid>, OpenError> {
+    /// The port's GIDs.
+    pub(super) fn gids(&self) -> Result<Vec<Gid>, OpenError> {
         let (context, size) = (self.context.as_ptr(), size_of::<ibv_gid_entry>());
-        // The call lists every port's, and fails if they do not fit. It also refuses a table of
-        // 64 KiB, which the places of an mlx5 in switchdev mode, with its many ports, would fill.
-        let places = len.max(1) as usize * usize::from(self.limits.phys_port_cnt);
-        let room = places.min(usize::from(u16::MAX) / size);
+        // The call lists every port's and fails if they do not fit, and an mlx4's two ports can
+        // have tables of different lengths. This is the most room that it takes.
+        let room = usize::from(u16::MAX) / size;
         let mut table = vec![ibv_gid_entry::default(); room];
         // SAFETY: the table has room for that many entries of that size.
         let count =

@@ -66,7 +66,7 @@ impl InfiniBand {
 
     fn look(&mut self) -> Result<PortState, OpenError> {
         let port = self.adapter.query_port()?;
-        let gid = self.adapter.gids(port.gid_tbl_len)?.into_iter().find(|gid| gid.index == 0);
+        let gid = self.adapter.gids()?.into_iter().find(|gid| gid.index == 0);
         let pkeys = match self.pkeys.take().filter(|_| self.subnet.link().is_ok()) {
             Some(pkeys) => pkeys,
             None => self.adapter.pkeys(port.pkey_tbl_len)?,
@@ -79,7 +79,7 @@ impl InfiniBand {
             lmc: port.lmc,
             sm_lid: port.sm_lid,
             sm_sl: port.sm_sl,
-            needs_grh: u32::from(port.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
+            needs_grh: requires_grh(&port),
             pkeys,
         })
     }
@@ -102,6 +102,17 @@ impl InfiniBand {
         }
         Link { gid, pkey_index, qkey, ip_mtu }
     }
+}
+
+fn requires_grh(port: &ibv_port_attr) -> bool {
+    u32::from(port.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0
+}
+
+/// Whether every packet from a port needs a GRH, as on a virtual function. Only verbs can tell, so
+/// a port that they cannot open is taken not to.
+pub fn needs_grh(device: &str, port: u8) -> bool {
+    let port = Adapter::open(device, port).and_then(|adapter| adapter.query_port());
+    port.is_ok_and(|port| requires_grh(&port))
 }
 
 fn handle_attributes(route: Route) -> ibv_ah_attr {

@@ -20,6 +20,7 @@ mod routes;
 
 use std::sync::Arc;
 
+pub use self::infiniband::needs_grh;
 use self::port::VerbsPort;
 use self::roce::GidChoice;
 use crate::spec::{Driver, Settings};

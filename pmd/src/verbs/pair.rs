@@ -8,6 +8,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use pollwire_rdma_core_sys::load_verbs;
 use pollwire_rdma_core_sys::verbs::*;
 use rustix::io::ioctl_fionbio;
 
@@ -67,7 +68,7 @@ impl QueuePair {
         // SAFETY: here and in `Self`, each object is dropped before those it was made from.
         let channel = unsafe {
             let channel = verbs.ibv_create_comp_channel(context);
-            Owned::new("ibv_create_comp_channel", channel, verbs.ibv_destroy_comp_channel)?
+            Owned::new("ibv_create_comp_channel", channel, destroy_channel)?
         };
         // SAFETY: likewise.
         let completions = |depth: usize, channel| unsafe {
@@ -193,6 +194,22 @@ impl AsFd for QueuePair {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel keeps this descriptor open.
         unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
+    }
+}
+
+/// The completion queues of a removed device cannot be destroyed, and libibverbs then keeps their
+/// channel open.
+///
+/// # Safety
+///
+/// `channel` is alive, and is not used again.
+unsafe extern "C" fn destroy_channel(channel: *mut ibv_comp_channel) -> c_int {
+    // SAFETY: a channel that the library refuses to destroy still holds its descriptor.
+    unsafe {
+        match load_verbs().map(|verbs| verbs.ibv_destroy_comp_channel(channel)) {
+            Ok(0) => 0,
+            _ => libc::close((*channel).fd),
+        }
     }
 }
 

@@ -233,7 +233,9 @@ impl VerbsPort {
                     wait = wait.min(RESTART_PAUSE);
                 }
             }
-            let trouble = hardware.attach_groups().err();
+            // mlx4 attaches a group on the queue pair's port, which it has only once it is started.
+            let attached = self.lanes[0].is_running().then(|| hardware.attach_groups());
+            let trouble = attached.and_then(Result::err);
             if let Some(error) = trouble.as_ref().filter(|_| trouble != self.trouble) {
                 tracing::warn!("verbs:{}: {error}", self.spec.device);
             }

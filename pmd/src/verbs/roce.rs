@@ -110,7 +110,7 @@ impl Roce {
             let fix = "check its cable, and bring its Ethernet interface up";
             return Err(OpenError::new("the port has no link", fix));
         }
-        let gids = self.adapter.gids(port.gid_tbl_len)?;
+        let gids = self.adapter.gids()?;
         let is_last = |gid: &Gid| {
             self.last.is_some_and(|last| (last.address, last.kind) == (gid.address, gid.kind))
         };
@@ -185,7 +185,16 @@ impl Roce {
             false => return None,
         };
         let dgid = ibv_gid { raw: to.octets() };
-        let grh = ibv_global_route { dgid, sgid_index: own.index, hop_limit, ..Default::default() };
+        // Given no label, mlx5 picks a UDP port at random for each handle. Every renewal would then
+        // move the flow to another of the network's equal paths, and reorder it.
+        let flow_label = fold(own.address.to_bits() ^ to.to_bits(), 20).max(1);
+        let grh = ibv_global_route {
+            dgid,
+            flow_label,
+            sgid_index: own.index,
+            hop_limit,
+            traffic_class: 0,
+        };
         Some(ibv_ah_attr { grh, is_global: 1, ..Default::default() })
     }
 }
@@ -198,15 +207,19 @@ fn is_ipv4(gid: Ipv6Addr) -> bool {
     gid.to_ipv4_mapped().is_some()
 }
 
+/// Shortens `bits` to `width` of them, so that each one counts.
+fn fold(bits: u128, width: usize) -> u32 {
+    let pieces = (0..128).step_by(width).map(|shift| (bits >> shift) as u32);
+    pieces.fold(0, |folded, piece| folded ^ piece) & ((1 << width) - 1)
+}
+
 /// An MGID cannot be reached from an IPv4 GID, so there it is folded into 239.192.0.0/14, which
 /// RFC 2365 keeps for an organisation's own use. IP sorts out the groups that collide.
 fn group_on_wire(group: Ipv6Addr, own: Gid) -> Ipv6Addr {
     if !is_ipv4(own.address) {
         return group;
     }
-    const BITS: usize = 18;
-    let pieces = (0..128).step_by(BITS).map(|shift| (group.to_bits() >> shift) as u32);
-    let folded = pieces.fold(0, |folded, piece| folded ^ piece) & ((1 << BITS) - 1);
+    let folded = fold(group.to_bits(), 18);
     let mapped = (Ipv4Addr::new(239, 192, 0, 0) | Ipv4Addr::from_bits(folded)).to_ipv6_mapped();
     // Version 1 sends a GRH, where a group must start with 0xff. This is Linux's form for it.
     let prefix = if own.kind == IBV_GID_TYPE_ROCE_V1 { 0xff0e << 112 } else { 0 };

@@ -116,8 +116,9 @@ impl Driver for Xdp {
         self.check(&target, options)?;
 
         // The sockets are made here, in the interface's namespace, and get their memory on the core.
-        let device_queues = target.interface.receive_queues();
-        let cores = options.queues.clamp(1, device_queues);
+        let [device_queues, send_queues] = target.interface.queues();
+        // Past the device's last send queue a socket binds, and then silently sends nothing.
+        let cores = options.queues.clamp(1, device_queues.min(send_queues));
         let mut shares: Vec<Vec<_>> = (0..cores).map(|_| Vec::new()).collect();
         for queue in 0..device_queues {
             let shape = self.shape(&target, queue, device_queues.div_ceil(cores), queue < cores);

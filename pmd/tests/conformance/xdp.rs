@@ -14,6 +14,7 @@ pub(crate) const TESTS: &[Test<'_>] = &[
     ("xdp::a_veths_unfinished_sums_are_recognised", NAMESPACES, unfinished_sums_are_recognised),
     ("xdp::offloaded_vlan_tags_are_put_back", NAMESPACES, offloaded_vlan_tags_are_put_back),
     ("xdp::one_core_hears_every_queue", NAMESPACES, one_core_hears_every_queue),
+    ("xdp::only_cores_with_a_send_queue_get_a_queue", NAMESPACES, only_senders_get_a_queue),
     ("xdp::a_full_ring_is_counted", NAMESPACES, a_full_ring_is_counted),
     ("xdp::traffic_survives_link_flaps", NAMESPACES, traffic_survives_link_flaps),
     ("xdp::the_interface_is_left_as_it_was", NAMESPACES, the_interface_is_left_as_it_was),
@@ -78,6 +79,24 @@ fn one_core_hears_every_queue() {
         let counts = namespace.sh("ethtool -S ours | grep xdp_redirect");
         assert!(counts.lines().count() == 4 && !counts.contains(": 0\n"), "{counts}");
     });
+}
+
+fn only_senders_get_a_queue() {
+    let namespace = quiet_namespace(
+        "ip link add west up numrxqueues 3 numtxqueues 2 type veth peer name east numrxqueues 3 numtxqueues 3
+         ip link set east up",
+    );
+    Medium { namespace: Some(namespace), ..Medium::between("xdp:west", "xdp:east") }.run(
+        |medium| {
+            let mut link = medium.connect(3);
+            let way = link.unicast();
+            for queue in 0..link.sender.queues.len() {
+                link.send_on(queue, way.to, &[way.marked(46, 0)], Flags::default());
+                link.expect(1);
+            }
+            assert_eq!(link.sender.queues.len(), 2);
+        },
+    );
 }
 
 fn a_full_ring_is_counted() {

@@ -3,10 +3,11 @@
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::thread;
 
 use pollwire_rig::wait_until;
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::fs::{self, MemfdFlags, OFlags, SealFlags};
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 use crate::end::{End, connect, new_socket};
@@ -66,15 +67,17 @@ pub(crate) fn say(channel: &OwnedFd, (bytes, file): Step) -> rustix::io::Result<
     net::sendmsg(channel, &[IoSlice::new(&bytes)], &mut ancillary, flags)
 }
 
-/// Plays `steps` at a server, which must refuse the last with `reason`, and then serve a good client.
-fn assert_refused(reason: &str, steps: impl IntoIterator<Item = Step>) {
-    let socket = new_socket();
-    let mut server = End::open(&socket);
-    let channel = dial(&socket);
+/// Plays `steps` at `server`, and gives the connection and its last answer.
+fn play(
+    server: &mut End,
+    socket: &str,
+    steps: impl IntoIterator<Item = Step>,
+) -> (OwnedFd, [u8; 128]) {
+    let channel = dial(socket);
     let mut reply = [0; 128];
     let mut hear = |reply: &mut [u8; 128]| {
         wait_until("the server answers", || {
-            assert!(!server.turn());
+            server.turn();
             net::recv(&channel, &mut *reply, RecvFlags::DONTWAIT).is_ok()
         });
     };
@@ -83,6 +86,15 @@ fn assert_refused(reason: &str, steps: impl IntoIterator<Item = Step>) {
         say(&channel, step).unwrap();
         hear(&mut reply);
     }
+    (channel, reply)
+}
+
+/// Plays `steps` at a server, which must refuse the last with `reason`, and then serve a good client.
+fn assert_refused(reason: &str, steps: impl IntoIterator<Item = Step>) {
+    let socket = new_socket();
+    let mut server = End::open(&socket);
+    let (_channel, reply) = play(&mut server, &socket, steps);
+    assert!(!server.turn());
     let text = String::from_utf8_lossy(&reply[6..]);
     assert!(reply[..2] == 8u16.to_ne_bytes() && text.contains(reason), "{reason}: {text}");
 
@@ -130,6 +142,33 @@ pub(crate) fn bad_rings_and_messages_are_refused() {
     assert_refused("out of turn", [finish()]);
     assert_refused("does not speak memif", [(vec![3; 5], None)]);
     assert_refused("does not speak memif", [([init(0x200, 0).0, vec![0]].concat(), None)]);
+}
+
+pub(crate) fn a_full_and_blocking_eventfd_stalls_no_core() {
+    let (memory, bell) = (memory(SealFlags::SHRINK), eventfd(0, EventfdFlags::empty()).unwrap());
+    // The ring to the client wants interrupts, and offers one buffer.
+    rustix::io::pwrite(&memory, &1u16.to_ne_bytes(), 6).unwrap();
+    rustix::io::pwrite(&memory, &[64u32, 4096].map(u32::to_ne_bytes).concat(), 132).unwrap();
+    let steps = [
+        init(0x200, 0),
+        region(SIZE, Some(memory)),
+        (ring(0, 0, 0, 4).0, Some(bell.try_clone().unwrap())),
+        ring(1, 0, 0, 4),
+        message(6, &[], None),
+    ];
+    let core = thread::spawn(move || {
+        let socket = new_socket();
+        let mut server = End::open(&socket);
+        let _connection = play(&mut server, &socket, steps);
+        fs::fcntl_setfl(&bell, OFlags::empty()).unwrap();
+        rustix::io::write(&bell, &(u64::MAX - 1).to_ne_bytes()).unwrap();
+        assert!(server.turn() && server.send(0, &[0; 60]));
+        let mut count = [0; 8];
+        rustix::io::read(&bell, &mut count).unwrap();
+        assert_eq!(count, [0xff; 8], "it was signalled");
+    });
+    wait_until("the core has sent its frame", || core.is_finished());
+    core.join().unwrap();
 }
 
 pub(crate) fn silent_callers_keep_nobody_out() {

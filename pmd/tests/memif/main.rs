@@ -32,6 +32,7 @@ fn main() {
         sockets::bad_specifications_name_the_fix [],
         handshake::unsafe_memory_is_refused [],
         handshake::bad_rings_and_messages_are_refused [],
+        handshake::a_full_and_blocking_eventfd_stalls_no_core [],
         handshake::silent_callers_keep_nobody_out [],
         rings::bad_descriptors_are_counted_drops [],
         rings::bad_offers_are_counted_drops [],

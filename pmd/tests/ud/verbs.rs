@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use pollwire_pmd::ud::HEADER_SLOT;
 use pollwire_pmd::{
     Checksum, Destination, Flags, IpoibAddress, LinkAddress, Loss, OpenError, OpenOptions,
-    PortSpec, checksum,
+    PortSpec, checksum, needs_grh,
 };
 use pollwire_rig::wait_until;
 use pollwire_scripted_verbs::verbs::*;
@@ -375,6 +375,34 @@ fn a_dead_device_is_reopened_with_its_groups() {
 }
 
 #[test]
+fn a_removed_device_leaves_no_descriptor_open() {
+    let [mut node, _] = pair("");
+    assert_eq!(node.adapter.open_channels(), 1);
+    node.adapter.script(|script| script.is_removed = true);
+    node.adapter.script(|script| script.failing = Some(("ibv_modify_qp", libc::EIO)));
+    node.adapter.raise(IBV_EVENT_DEVICE_FATAL);
+    wait_until("the channel is closed", || {
+        node.host.frames();
+        node.adapter.open_channels() == 0
+    });
+}
+
+#[test]
+fn a_device_reopened_during_a_pause_attaches_its_groups_only_once_started() {
+    let [mut node, _] = pair("");
+    let epoch = node.epoch();
+    // Long enough for the port to reopen the device as soon as it has given it up.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    node.adapter.script(|script| script.failing = Some(("ibv_modify_qp", libc::EIO)));
+    node.adapter.break_queue_pairs();
+    node.host.queues[0].receive(&mut Vec::new(), 1);
+    node.host.port.service();
+    node.adapter.script(|script| script.failing = None);
+    node.wait_for_epoch_after(epoch);
+    assert_eq!(node.adapter.counts().groups, 1);
+}
+
+#[test]
 fn the_link_follows_its_gid_and_mtu() {
     let wire = Wire::new();
     let adapter = wire.roce(gid("fe80::1"));
@@ -437,10 +465,36 @@ fn an_event_that_comes_as_a_sleep_ends_does_not_spoil_the_next() {
 }
 
 #[test]
-fn a_device_with_room_for_thousands_of_gids_opens() {
-    let adapter = Wire::new().roce(gid("fd00::1"));
-    adapter.script(|script| script.port.gid_tbl_len = 255 * 255);
-    assert!(Node::on(adapter, "").host.queues[0].status().up);
+fn gids_are_read_whatever_the_length_of_each_ports_table() {
+    for (places, other_gids) in [(255 * 255, 0), (1, 100)] {
+        let adapter = Wire::new().roce(gid("fd00::1"));
+        adapter
+            .script(|script| (script.port.gid_tbl_len, script.other_gids) = (places, other_gids));
+        assert!(Node::on(adapter, "").host.queues[0].status().up);
+    }
+}
+
+#[test]
+fn a_renewed_handle_keeps_its_flow_label() {
+    let [mut a, mut b] = pair("");
+    a.host.queues[0].open_destination(&b.host.address());
+    a.reaches(&mut b);
+    let labels = |node: &Node| {
+        Vec::from_iter(node.adapter.routes().iter().map(|route| route.grh.flow_label))
+    };
+    let label = labels(&a)[0];
+    a.adapter.script(|script| script.holds_sends = true);
+    a.host.send(b.host.address(), &frame(64, 0));
+    a.host.step(60_000);
+    assert!(label != 0 && labels(&a) == [label; 2]);
+}
+
+#[test]
+fn a_port_says_whether_it_needs_a_grh() {
+    let adapter = Wire::new().infiniband(gid("fe80::1"), 1);
+    assert!(!needs_grh(&adapter.name(), 1) && !needs_grh("absent", 1));
+    adapter.script(|script| script.port.flags = IB_UVERBS_QPF_GRH_REQUIRED as u8);
+    assert!(needs_grh(&adapter.name(), 1));
 }
 
 #[test]

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod events;
 mod library;
 mod management;
 mod ops;
@@ -59,11 +60,13 @@ impl Wire {
         let script = Script {
             port,
             gids: vec![gid],
+            other_gids: 0,
             gid_type,
             pkeys: vec![0xffff],
             max_sge: 16,
             max_inline: 256,
             failing: None,
+            is_removed: false,
             holds_sends: false,
             delays_events: false,
             completion_flags: 0,
@@ -126,6 +129,16 @@ impl Adapter {
         let world = world();
         let (_, entries, count) = world[self.0].pairs[&qpn].receives[0];
         entries[..count].to_vec()
+    }
+
+    /// The route of each address handle, oldest first.
+    pub fn routes(&self) -> Vec<ibv_ah_attr> {
+        world()[self.0].handles.values().copied().collect()
+    }
+
+    /// How many completion channels have their descriptor open.
+    pub fn open_channels(&self) -> usize {
+        world()[self.0].channels.values().filter(|channel| channel.is_open()).count()
     }
 
     /// What has been asked of it.

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::net::Ipv6Addr;
-use std::os::fd::AsRawFd;
 use std::ptr;
 
 use pollwire_rdma_core_sys::verbs::*;
 
+use crate::events::Events;
 use crate::ops;
-use crate::state::{Completions, Events, Pair, State, fail, world};
+use crate::state::{Completions, Pair, State, fail, world};
 
 pub(crate) fn table() -> Verbs {
     Verbs {
@@ -23,7 +23,6 @@ pub(crate) fn table() -> Verbs {
         ibv_ack_async_event: ack_async_event,
         ibv_query_device: query_device,
         ibv_query_port: query_port,
-        ibv_query_gid: query_gid,
         _ibv_query_gid_table: query_gid_table,
         ibv_query_pkey: query_pkey,
         ibv_alloc_pd: alloc_pd,
@@ -91,6 +90,15 @@ fn destroy<T>(
     0
 }
 
+/// Fails to destroy an object, which is then never freed and holds up no other.
+fn strand(context: *mut ibv_context, object: usize, error: c_int) -> c_int {
+    let state = &mut world()[at(context).cmd_fd as usize];
+    state.require(state.script.is_removed, "a channel was destroyed before its completion queue");
+    state.parents.retain(|&(child, _)| child != object);
+    state.counts.objects -= 1;
+    error
+}
+
 /// A device is only ever its adapter's index, plus one.
 extern "C" fn get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
     let adapters = world().len();
@@ -116,14 +124,16 @@ extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
     let cmd_fd = device.addr() as c_int - 1;
     create(cmd_fd, "ibv_open_device", &[], |state, _| {
         let events = Events::new();
-        let async_fd = events.descriptor.as_raw_fd();
+        let async_fd = events.descriptor;
         state.contexts.insert(async_fd, events);
         ibv_context { device, ops: ops::table(), cmd_fd, async_fd, ..Default::default() }
     })
 }
 
 extern "C" fn close_device(context: *mut ibv_context) -> c_int {
-    destroy(context, context, |state, context| drop(state.contexts.remove(&context.async_fd)))
+    destroy(context, context, |state, context| {
+        state.contexts.remove(&context.async_fd).unwrap().close()
+    })
 }
 
 extern "C" fn get_async_event(context: *mut ibv_context, event: *mut ibv_async_event) -> c_int {
@@ -158,18 +168,6 @@ extern "C" fn query_port(
     })
 }
 
-extern "C" fn query_gid(
-    context: *mut ibv_context,
-    _: u8,
-    index: c_int,
-    gid: *mut ibv_gid,
-) -> c_int {
-    attempt(context, "ibv_query_gid", |state| {
-        at(gid).raw = state.script.gids.get(index as usize).map_or([0; 16], Ipv6Addr::octets);
-        0
-    })
-}
-
 extern "C" fn query_gid_table(
     context: *mut ibv_context,
     table: *mut ibv_gid_entry,
@@ -179,8 +177,9 @@ extern "C" fn query_gid_table(
 ) -> isize {
     let mut count = 0;
     let error = attempt(context, "ibv_query_gid_table", |state| {
-        // The kernel is told the table's size in 16 bits.
-        if room * size > u16::MAX.into() {
+        // The kernel is told the table's size in 16 bits, and lists every port's GIDs in it.
+        let needed = state.script.gids.len() + state.script.other_gids;
+        if room * size > u16::MAX.into() || room < needed {
             return libc::EINVAL;
         }
         let gid_type = state.script.gid_type;
@@ -230,14 +229,19 @@ extern "C" fn dereg_mr(region: *mut ibv_mr) -> c_int {
 extern "C" fn create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
     create(at(context).cmd_fd, "ibv_create_comp_channel", &[context.addr()], |state, _| {
         let events = Events::new();
-        let fd = events.descriptor.as_raw_fd();
+        let fd = events.descriptor;
         state.channels.insert(fd, events);
         ibv_comp_channel { context, fd, refcnt: 0 }
     })
 }
 
 extern "C" fn destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
-    destroy(at(channel).context, channel, |state, channel| drop(state.channels.remove(&channel.fd)))
+    if at(channel).refcnt > 0 {
+        return strand(at(channel).context, channel.addr(), libc::EBUSY);
+    }
+    destroy(at(channel).context, channel, |state, channel| {
+        state.channels.remove(&channel.fd).unwrap().close()
+    })
 }
 
 extern "C" fn create_cq(
@@ -256,6 +260,9 @@ extern "C" fn create_cq(
         ..Default::default()
     });
     if !queue.is_null() {
+        if !channel.is_null() {
+            at(channel).refcnt += 1;
+        }
         let completions = Completions {
             entries: VecDeque::with_capacity(cqe as usize),
             channel: (!channel.is_null()).then(|| at(channel).fd),
@@ -268,7 +275,14 @@ extern "C" fn create_cq(
 }
 
 extern "C" fn destroy_cq(queue: *mut ibv_cq) -> c_int {
-    destroy(at(queue).context, queue, |state, queue| drop(state.completions.remove(&queue.handle)))
+    let &mut ibv_cq { context, channel, .. } = at(queue);
+    if world()[at(context).cmd_fd as usize].script.is_removed {
+        return strand(context, queue.addr(), libc::EIO);
+    }
+    if !channel.is_null() {
+        at(channel).refcnt -= 1;
+    }
+    destroy(context, queue, |state, queue| drop(state.completions.remove(&queue.handle)))
 }
 
 extern "C" fn get_cq_event(
@@ -326,7 +340,7 @@ extern "C" fn modify_qp(pair: *mut ibv_qp, to: *mut ibv_qp_attr, fields: c_int) 
                 0
             }
             (IBV_QPS_RESET, IBV_QPS_INIT) => {
-                (pair.pkey_index, pair.qkey) = (to.pkey_index, to.qkey);
+                (pair.has_port, pair.pkey_index, pair.qkey) = (true, to.pkey_index, to.qkey);
                 IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY
             }
             (IBV_QPS_INIT, IBV_QPS_RTR) => 0,
@@ -373,9 +387,10 @@ fn group(gid: *const ibv_gid, lid: u16) -> (Ipv6Addr, u16) {
 
 extern "C" fn attach_mcast(pair: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> c_int {
     on_pair(pair, "ibv_attach_mcast", |pair| {
-        let is_new = !pair.groups.contains(&group(gid, lid));
+        // mlx4 and mlx5 know a group by its GID alone, and mlx4 attaches it on the pair's port.
+        let is_new = pair.groups.iter().all(|(attached, _)| *attached != group(gid, lid).0);
         pair.groups.push(group(gid, lid));
-        is_new
+        is_new && pair.has_port
     })
 }
 

@@ -10,6 +10,8 @@ use std::sync::{Mutex, MutexGuard};
 
 use pollwire_rdma_core_sys::verbs::*;
 
+use crate::events::Events;
+
 /// Every adapter of the process. A context's `cmd_fd` is an index into this.
 pub(crate) fn world() -> MutexGuard<'static, Vec<State>> {
     static WORLD: Mutex<Vec<State>> = Mutex::new(Vec::new());
@@ -23,6 +25,8 @@ pub struct Script {
     pub port: ibv_port_attr,
     /// The GID table. An unspecified address is an empty place.
     pub gids: Vec<Ipv6Addr>,
+    /// How many GIDs the device's other ports have.
+    pub other_gids: usize,
     /// The type of every GID.
     pub gid_type: ibv_gid_type,
     /// The P_Key table.
@@ -33,6 +37,8 @@ pub struct Script {
     pub max_inline: u32,
     /// A call that fails, and its error number.
     pub failing: Option<(&'static str, c_int)>,
+    /// While set, it has been removed, and its completion queues cannot be destroyed.
+    pub is_removed: bool,
     /// While set, sends stay in their queue, unread.
     pub holds_sends: bool,
     /// While set, a completion's event comes only just after the driver has next looked for one.
@@ -98,6 +104,7 @@ pub(crate) struct Send {
 pub(crate) struct Pair {
     pub(crate) state: ibv_qp_state,
     pub(crate) capacity: ibv_qp_cap,
+    pub(crate) has_port: bool,
     pub(crate) qkey: u32,
     pub(crate) pkey_index: u16,
     pub(crate) sent: u32,
@@ -117,35 +124,6 @@ pub(crate) struct Completions {
     pub(crate) armed: bool,
     /// The address of the `ibv_cq`.
     pub(crate) object: usize,
-}
-
-/// A descriptor that is readable while its queue holds something.
-pub(crate) struct Events<T> {
-    pub(crate) descriptor: OwnedFd,
-    queue: VecDeque<T>,
-}
-
-impl<T> Events<T> {
-    pub(crate) fn new() -> Self {
-        use rustix::event::{EventfdFlags, eventfd};
-        let flags = EventfdFlags::SEMAPHORE | EventfdFlags::CLOEXEC;
-        Self { descriptor: eventfd(0, flags).unwrap(), queue: VecDeque::with_capacity(8) }
-    }
-
-    fn push(&mut self, event: T) {
-        self.queue.push_back(event);
-        rustix::io::write(&self.descriptor, &1u64.to_ne_bytes()).unwrap();
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.queue.is_empty()
-    }
-
-    pub(crate) fn pop(&mut self) -> Option<T> {
-        let event = self.queue.pop_front()?;
-        rustix::io::read(&self.descriptor, &mut [0; 8]).unwrap();
-        Some(event)
-    }
 }
 
 pub(crate) struct State {

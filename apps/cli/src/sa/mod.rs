@@ -9,7 +9,7 @@ use pollwire_pmd::ib::sa::{
     CutShort, Group, JoinState, Node, Path, Query, Record, Refusal, SaError,
 };
 use pollwire_pmd::ib::{LocalPort, Obstacle, PortState, Session, Umad};
-use pollwire_pmd::{IpoibAddress, LinkAddress};
+use pollwire_pmd::{IpoibAddress, LinkAddress, needs_grh};
 
 use self::rows::{Row, print};
 use crate::failure::Failure;
@@ -125,7 +125,8 @@ fn parse_pkey(text: &str) -> Result<u16, &'static str> {
 
 pub(crate) fn run(Arguments { question, device, json }: Arguments) -> Result<(), Failure> {
     let (name, number) = device.unzip();
-    let port = LocalPort::find(name.as_deref(), number.flatten()).map_err(Failure::failed)?;
+    let mut port = LocalPort::find(name.as_deref(), number.flatten()).map_err(Failure::failed)?;
+    port.state.needs_grh = needs_grh(&port.device, port.number);
     let place = format!("{}/{}", port.device, port.number);
     let sa =
         port.state.administrator().map_err(|why| Failure::failed(format!("{place}: {why}")))?;

@@ -4,6 +4,9 @@ use core::fmt;
 use core::net::{IpAddr, Ipv6Addr};
 use core::str::FromStr;
 
+/// The bit of a P_Key that marks a full member of its partition.
+pub const FULL_MEMBER: u16 = 0x8000;
+
 /// The framing that a port speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkKind {
@@ -64,7 +67,7 @@ impl IpoibAddress {
 
     /// The link-local broadcast group of a partition (RFC 4391 §4).
     pub fn broadcast(pkey: u16) -> Self {
-        let mgid = Ipv6Addr::new(0xff12, 0x401b, pkey | 0x8000, 0, 0, 0, 0xffff, 0xffff);
+        let mgid = Ipv6Addr::new(0xff12, 0x401b, pkey | FULL_MEMBER, 0, 0, 0, 0xffff, 0xffff);
         Self::new(Self::MULTICAST_QPN, mgid)
     }
 

@@ -30,6 +30,8 @@ extern crate alloc;
 
 mod address;
 pub mod checksum;
+#[cfg(feature = "std")]
+mod driver;
 mod frame;
 pub mod ib;
 pub mod ip;
@@ -62,7 +64,9 @@ mod wakeup;
 #[cfg(feature = "xdp")]
 mod xdp;
 
-pub use address::{IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+pub use address::{FULL_MEMBER, IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+#[cfg(feature = "std")]
+pub use driver::SpecError;
 #[cfg(feature = "std")]
 pub use needs::{HostDevice, Needs};
 pub use nic::{Nic, NicQueue};
@@ -74,7 +78,7 @@ pub use port::{OpenError, OpenOptions, Opened, Port, QueueSeed};
 pub use queue::{Loss, Losses, MAX_BURST, Queue, Status};
 pub use smoltcp::time::{Duration, Instant};
 #[cfg(feature = "std")]
-pub use spec::{PortSpec, SpecError};
+pub use spec::PortSpec;
 #[cfg(feature = "verbs")]
 pub use verbs::needs_grh;
 #[cfg(feature = "std")]

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::Ipv6Addr;
 
 use super::mad::{GlobalRoute, Peer, Route};
-use crate::ud::FULL_MEMBER;
+use crate::FULL_MEMBER;
 
 /// The partition that the SA is in.
 const DEFAULT_PKEY: u16 = 0xffff;

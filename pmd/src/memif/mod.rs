@@ -4,6 +4,7 @@
 //! exchange is the [`Port`](crate::Port)'s work; each queue is then given the rings that it polls.
 //! The protocol has no standard: its definition is `memif.h` in VPP and DPDK.
 
+mod bare;
 mod client;
 mod endpoint;
 mod message;
@@ -20,7 +21,7 @@ mod switchboard;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-pub use client::BareClient;
+pub use bare::BareClient;
 pub use ring::Ring;
 pub use slots::{Descriptor, Slots, Span};
 
@@ -28,7 +29,7 @@ use self::client::{Client, Shape};
 use self::endpoint::Endpoint;
 use self::port::Side;
 use self::server::Server;
-use crate::spec::{Driver, Settings};
+use crate::driver::{Driver, Settings};
 use crate::{
     LinkAddress, LinkKind, MacAddress, OpenError, OpenOptions, Opened, SpecError, Status, frame,
 };

@@ -2,7 +2,7 @@
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::LONGEST_FRAME;
+use super::framing::LONGEST_FRAME;
 
 /// The slots on a belt.
 pub(super) const SLOTS: usize = 512;

@@ -17,6 +17,9 @@ const fn prefix(link: LinkKind) -> usize {
     }
 }
 
+/// The longest record of either link.
+pub(super) const LONGEST_FRAME: usize = longest(LinkKind::Ipoib);
+
 /// The longest record whose frame fits a pool buffer.
 pub(super) const fn longest(link: LinkKind) -> usize {
     prefix(link) + link.header_len() + CAPACITY - HEADROOM

@@ -18,14 +18,11 @@ use self::port::{PcapPort, Recorder, Replay, Shared};
 use self::queue::PcapQueue;
 use self::recording::Recording;
 use crate::frame::{self, MAX_MTU};
-use crate::spec::{Driver, Settings};
+use crate::driver::{Driver, Settings};
 use crate::{
     IpoibAddress, LinkAddress, LinkKind, Losses, MacAddress, OpenError, OpenOptions, Opened, Port,
     QueueSeed, SpecError, Status, Wakeup,
 };
-
-/// The longest record of either link.
-const LONGEST_FRAME: usize = framing::longest(LinkKind::Ipoib);
 
 /// How many records are searched for the address that the capture speaks to.
 const LOOKAHEAD: usize = 1000;

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapHeader, PcapWriter, RawPcapPacket};
 
-use super::LONGEST_FRAME;
+use super::framing::LONGEST_FRAME;
 use super::capture::explain;
 use crate::{LinkKind, OpenError};
 

@@ -2,8 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::IpoibAddress;
-use crate::ud::FULL_MEMBER;
+use crate::{FULL_MEMBER, IpoibAddress};
 
 /// One queue pair. A port's queue pairs share its LID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,6 @@ mod channel;
 mod device;
 mod directory;
 mod member;
-
 mod port;
 #[allow(unsafe_code)]
 mod ring;
@@ -21,7 +20,7 @@ use std::sync::Arc;
 use self::device::ShmDevice;
 use self::member::Keys;
 use self::port::ShmPort;
-use crate::spec::{Driver, Settings};
+use crate::driver::{Driver, Settings};
 use crate::ud::{self, Setup};
 use crate::{
     IpoibAddress, LinkAddress, LinkKind, Needs, OpenError, OpenOptions, Opened, SpecError, Status,

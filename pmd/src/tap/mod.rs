@@ -18,7 +18,7 @@ use self::queue::TapQueue;
 use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, Attachment, LinkWatch, unexpected};
 use crate::os::Interface;
-use crate::spec::{Driver, Settings};
+use crate::driver::{Driver, Settings};
 use crate::{
     HostDevice, LinkKind, MacAddress, Needs, OpenError, OpenOptions, Opened, QueueSeed, SpecError,
 };

@@ -21,9 +21,6 @@ pub use receives::Layout;
 /// The IPoIB header, which every frame starts with.
 pub(crate) const FRAME_HEADER: usize = crate::LinkKind::Ipoib.header_len();
 
-/// The bit of a P_Key that marks a full member of its partition.
-pub(crate) const FULL_MEMBER: u16 = 0x8000;
-
 /// The Q_Key that OpenSM gives IPoIB groups.
 #[cfg(feature = "std")]
 pub(crate) const DEFAULT_QKEY: u32 = 0x0b1b;
@@ -41,10 +38,10 @@ pub(crate) struct Options {
 #[cfg(feature = "std")]
 impl Options {
     pub(crate) fn parse(
-        settings: &mut crate::spec::Settings<'_>,
+        settings: &mut crate::driver::Settings<'_>,
     ) -> Result<Self, crate::SpecError> {
         let pkey = settings.number("pkey", 0..=u16::MAX)?.unwrap_or(0xffff);
-        if pkey & !FULL_MEMBER == 0 {
+        if pkey & !crate::FULL_MEMBER == 0 {
             let advice = "write one such as 0x8001, or leave it out for the default partition";
             return Err(crate::SpecError(format!("pkey={pkey:#x} names no partition; {advice}")));
         }

@@ -2,16 +2,10 @@
 
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::time::Duration;
 
-use pollwire_rdma_core_sys::verbs::{IBV_LINK_LAYER_ETHERNET, ibv_ah_attr, ibv_event_type};
+use pollwire_rdma_core_sys::verbs::{ibv_ah_attr, ibv_event_type};
 
-use super::Spec;
-use super::adapter::Adapter;
-use super::infiniband::InfiniBand;
-use super::roce::Roce;
-use crate::OpenError;
 
 /// The terms on which queue pairs carry IPoIB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,16 +62,4 @@ pub(super) trait Fabric: Send {
 
     /// A few words on the link, while it is up.
     fn describe(&self) -> String;
-}
-
-/// The fabric that `adapter`'s port is on. It refuses an `mtu` that it knows it cannot carry.
-pub(super) fn open(
-    adapter: &Arc<Adapter>,
-    spec: &Spec,
-    mtu: Option<u16>,
-) -> Result<Box<dyn Fabric>, OpenError> {
-    match adapter.query_port()?.link_layer.into() {
-        IBV_LINK_LAYER_ETHERNET => Ok(Box::new(Roce::open(adapter, spec, mtu)?)),
-        _ => Ok(Box::new(InfiniBand::open(adapter, spec, mtu)?)),
-    }
 }

@@ -4,9 +4,13 @@ use std::collections::HashMap;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
-use super::Spec;
+use pollwire_rdma_core_sys::verbs::IBV_LINK_LAYER_ETHERNET;
+
+use super::spec::Spec;
 use super::adapter::Adapter;
-use super::fabric::{self, Fabric};
+use super::fabric::Fabric;
+use super::infiniband::InfiniBand;
+use super::roce::Roce;
 use super::pair::{QueuePair, Shape};
 use crate::OpenError;
 
@@ -36,7 +40,7 @@ impl Hardware {
         shape: Option<Shape>,
     ) -> Result<Self, OpenError> {
         let adapter = Arc::new(Adapter::open(&spec.device, spec.port)?);
-        let fabric = fabric::open(&adapter, spec, mtu)?;
+        let fabric = open_fabric(&adapter, spec, mtu)?;
         let shape = shape.unwrap_or_else(|| Shape::fitting(&adapter, spec.ud.layout));
         let pairs = (0..queues).map(|_| QueuePair::new(&adapter, shape).map(Arc::new));
         let pairs = pairs.collect::<Result<_, _>>()?;
@@ -74,5 +78,17 @@ impl Drop for Hardware {
         for (&(group, lid), _) in self.groups.iter().filter(|(_, attachment)| attachment.done) {
             self.pairs[0].detach(group, lid);
         }
+    }
+}
+
+/// The fabric that `adapter`'s port is on. It refuses an `mtu` that it knows it cannot carry.
+fn open_fabric(
+    adapter: &Arc<Adapter>,
+    spec: &Spec,
+    mtu: Option<u16>,
+) -> Result<Box<dyn Fabric>, OpenError> {
+    match adapter.query_port()?.link_layer.into() {
+        IBV_LINK_LAYER_ETHERNET => Ok(Box::new(Roce::open(adapter, spec, mtu)?)),
+        _ => Ok(Box::new(InfiniBand::open(adapter, spec, mtu)?)),
     }
 }

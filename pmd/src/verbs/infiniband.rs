@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use pollwire_rdma_core_sys::verbs::*;
 
-use super::Spec;
+use super::spec::Spec;
 use super::adapter::Adapter;
 use super::fabric::{Change, Fabric, Link};
 use crate::ib::sa::SaError;
 use crate::ib::{self, Phase, PortState, Route, Subnet, Umad, clock};
-use crate::ud::{self, FRAME_HEADER, FULL_MEMBER};
-use crate::{Instant, OpenError};
+use crate::ud::{self, FRAME_HEADER};
+use crate::{FULL_MEMBER, Instant, OpenError};
 
 /// The mlx4 and mlx5 drivers raise no event when the subnet manager moves.
 const LOOK_EVERY: crate::Duration = crate::Duration::from_secs(1);

@@ -17,36 +17,18 @@ mod pair;
 mod port;
 mod roce;
 mod routes;
+mod spec;
 
 use std::sync::Arc;
 
 pub use self::infiniband::needs_grh;
 use self::port::VerbsPort;
-use self::roce::GidChoice;
-use crate::spec::{Driver, Settings};
+use self::spec::Spec;
+use crate::driver::{Driver, Settings};
 use crate::{HostDevice, LinkKind, Needs, OpenError, OpenOptions, Opened, SpecError, ud};
 
-#[derive(Clone, Debug)]
-struct Spec {
-    device: String,
-    port: u8,
-    gid: Option<GidChoice>,
-    ud: ud::Options,
-}
-
 pub(crate) fn parse(name: &str, settings: &mut Settings<'_>) -> Result<Arc<dyn Driver>, SpecError> {
-    let (device, port) = name.split_once('/').unwrap_or((name, "1"));
-    let Some(port) = port.trim().parse().ok().filter(|&port| port > 0) else {
-        return Err(SpecError(format!(
-            "{port:?} is not a port number; they start at 1, as in verbs:{device}/1"
-        )));
-    };
-    Ok(Arc::new(Spec {
-        device: device.trim().to_owned(),
-        port,
-        gid: settings.get("gid", "a GID's index or its address", GidChoice::parse)?,
-        ud: ud::Options::parse(settings)?,
-    }))
+    Ok(Arc::new(Spec::parse(name, settings)?))
 }
 
 impl Driver for Spec {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pollwire_rdma_core_sys::verbs::{IBV_EVENT_CQ_ERR, IBV_EVENT_DEVICE_FATAL, IBV_EVENT_QP_FATAL};
 
-use super::Spec;
+use super::spec::Spec;
 use super::adapter::{AddressHandle, failure};
 use super::device::VerbsDevice;
 use super::fabric::{Change, Link};

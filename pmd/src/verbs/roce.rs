@@ -11,32 +11,16 @@ use std::time::{Duration, Instant};
 use pollwire_rdma_core_sys::verbs::*;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::Spec;
+use super::spec::{GidChoice, Spec};
 use super::adapter::{Adapter, Gid};
 use super::fabric::{Change, Fabric, Link};
-use crate::ud::{DEFAULT_QKEY, FRAME_HEADER, FULL_MEMBER};
-use crate::{IpoibAddress, OpenError};
+use crate::ud::{DEFAULT_QKEY, FRAME_HEADER};
+use crate::{FULL_MEMBER, IpoibAddress, OpenError};
 
 /// A change of MTU raises no event.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// What RoCE's own headers take of an Ethernet MTU.
 const OVERHEAD: usize = 96;
-
-/// The GID that the user named.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum GidChoice {
-    Index(u8),
-    Address(Ipv6Addr),
-}
-
-impl GidChoice {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        text.parse().map(Self::Index).ok().or_else(|| match text.parse().ok()? {
-            IpAddr::V4(address) => Some(Self::Address(address.to_ipv6_mapped())),
-            IpAddr::V6(address) => Some(Self::Address(address)),
-        })
-    }
-}
 
 /// What the link stands on.
 #[derive(Clone, Copy, PartialEq, Eq)]

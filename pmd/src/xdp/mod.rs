@@ -27,7 +27,7 @@ use self::queue::XdpQueue;
 use self::socket::{Shape, Socket};
 use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, LinkWatch, unexpected};
-use crate::spec::{Driver, Settings};
+use crate::driver::{Driver, Settings};
 use crate::{HostDevice, LinkKind, Needs, OpenError, OpenOptions, Opened, QueueSeed, SpecError};
 
 /// What the kernel keeps for itself at the start of each receive chunk.

@@ -13,6 +13,7 @@ use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, Se
 use crate::end::{End, connect, new_socket};
 
 pub(crate) const SIZE: u64 = 1 << 16;
+const COOKIE: u32 = 0x3e3_1f20;
 
 /// A message's bytes before padding, and its descriptor.
 pub(crate) type Step = (Vec<u8>, Option<OwnedFd>);
@@ -30,7 +31,7 @@ pub(crate) fn init(version: u16, mode: u8) -> Step {
 /// Memory with a ring's cookie at offset 0.
 pub(crate) fn memory(seals: SealFlags) -> OwnedFd {
     let file = fs::memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
-    rustix::io::write(&file, &0x3e31f20u32.to_ne_bytes()).unwrap();
+    rustix::io::write(&file, &COOKIE.to_ne_bytes()).unwrap();
     fs::ftruncate(&file, SIZE).unwrap();
     fs::fcntl_add_seals(&file, seals).unwrap();
     file
@@ -146,6 +147,7 @@ pub(crate) fn bad_rings_and_messages_are_refused() {
 
 pub(crate) fn a_full_and_blocking_eventfd_stalls_no_core() {
     let (memory, bell) = (memory(SealFlags::SHRINK), eventfd(0, EventfdFlags::empty()).unwrap());
+    rustix::io::pwrite(&memory, &COOKIE.to_ne_bytes(), 1024).unwrap();
     // The ring to the client wants interrupts, and offers one buffer.
     rustix::io::pwrite(&memory, &1u16.to_ne_bytes(), 6).unwrap();
     rustix::io::pwrite(&memory, &[64u32, 4096].map(u32::to_ne_bytes).concat(), 132).unwrap();
@@ -153,7 +155,7 @@ pub(crate) fn a_full_and_blocking_eventfd_stalls_no_core() {
         init(0x200, 0),
         region(SIZE, Some(memory)),
         (ring(0, 0, 0, 4).0, Some(bell.try_clone().unwrap())),
-        ring(1, 0, 0, 4),
+ring(1, 0, 1024, 4),
         message(6, &[], None),
     ];
     let core = thread::spawn(move || {

@@ -3,14 +3,13 @@
 use std::net::Ipv6Addr;
 
 use pollwire_pmd::ib::{NotReady, Phase, PortState};
-use pollwire_pmd::{HostDevice, Needs, PortSpec};
+use pollwire_pmd::{FULL_MEMBER, HostDevice, Needs, PortSpec};
 
 use super::finding::{Check, Finding};
 use super::machine::Machine;
 use super::workload::Workload;
 
 pub(super) const DEVICES: &str = "/sys/class/infiniband";
-const FULL_MEMBER: u16 = 0x8000;
 /// The least Ethernet MTU at which RoCE carries 2048 bytes, and so the 1280 that IPv6 needs.
 const ROOMY_MTU: u64 = 2144;
 const NO_DEVICE_FIX: &str =

@@ -9,13 +9,12 @@ use pollwire_pmd::ib::sa::{
     CutShort, Group, JoinState, Node, Path, Query, Record, Refusal, SaError,
 };
 use pollwire_pmd::ib::{LocalPort, Obstacle, PortState, Session, Umad};
-use pollwire_pmd::{IpoibAddress, LinkAddress, needs_grh};
+use pollwire_pmd::{FULL_MEMBER, IpoibAddress, LinkAddress, needs_grh};
 
 use self::rows::{Row, print};
 use crate::failure::Failure;
 
 const DEFAULT_PKEY: u16 = 0xffff;
-const FULL_MEMBER: u16 = 0x8000;
 
 /// Ask an InfiniBand subnet's administrator about its nodes, groups and paths
 #[derive(clap::Args)]

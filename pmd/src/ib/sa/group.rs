@@ -5,7 +5,7 @@ use core::net::Ipv6Addr;
 use super::{Query, Record};
 use crate::ib::field::Field;
 use crate::ib::mad::{GlobalRoute, Method, Route};
-use crate::ud::FULL_MEMBER;
+use crate::FULL_MEMBER;
 
 const MGID: Field = Field::first(0, 128);
 const PORT_GID: Field = MGID.then(128);

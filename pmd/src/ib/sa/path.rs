@@ -6,7 +6,7 @@ use super::{Query, Record};
 use crate::ib::field::Field;
 use crate::ib::mad::{GlobalRoute, Method, Route};
 use crate::ib::port_state::PortState;
-use crate::ud::FULL_MEMBER;
+use crate::FULL_MEMBER;
 
 const SERVICE_ID_HIGH: Field = Field::first(0, 8);
 const SERVICE_ID_LOW: Field = SERVICE_ID_HIGH.then(56);

@@ -56,3 +56,18 @@ impl Obstacle {
         }
     }
 }
+
+/// What the owner of the queue pairs is to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Carry traffic on these terms, and announce our addresses. It may follow another `Up`.
+    Up(Link),
+    /// Stop, or stay stopped for a new reason.
+    Down(Obstacle),
+    /// Start receiving a group, by its MGID and LID.
+    Attach(Ipv6Addr, u16),
+    /// Undo an `Attach`.
+    Detach(Ipv6Addr, u16),
+    /// The way to a GID from now on, or that there is none for the present.
+    Resolved(Ipv6Addr, Option<Route>),
+}

@@ -11,7 +11,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use core::net::Ipv6Addr;
 
 use self::agenda::{Agenda, Urgency};
-pub use self::link::{Link, Obstacle};
+pub use self::link::{Change, Link, Obstacle};
 use self::target::Target;
 use super::agent::Agent;
 use super::mad::{Peer, Route};
@@ -24,21 +24,6 @@ const REJOIN_SPREAD: Duration = Duration::from_millis(200);
 /// The most peers and groups known at once. A subnet has 49,151 unicast LIDs.
 const MAX_TARGETS: usize = 1 << 16;
 const FIRST_MGID: Ipv6Addr = Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0);
-
-/// What the owner of the queue pairs is to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// Carry traffic on these terms, and announce our addresses. It may follow another `Up`.
-    Up(Link),
-    /// Stop, or stay stopped for a new reason.
-    Down(Obstacle),
-    /// Start receiving a group, by its MGID and LID.
-    Attach(Ipv6Addr, u16),
-    /// Undo an `Attach`.
-    Detach(Ipv6Addr, u16),
-    /// The way to a GID from now on, or that there is none for the present.
-    Resolved(Ipv6Addr, Option<Route>),
-}
 
 /// A port that can talk to the SA and use the partition.
 #[derive(Debug)]

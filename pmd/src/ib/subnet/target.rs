@@ -4,8 +4,8 @@ use alloc::collections::VecDeque;
 use core::mem;
 use core::net::Ipv6Addr;
 
-use super::Change;
 use super::agenda::Urgency;
+use super::link::Change;
 use crate::ib::mad::Route;
 use crate::ib::sa::SaError;
 use crate::{Duration, Instant};

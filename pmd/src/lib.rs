@@ -27,6 +27,8 @@
 #![cfg_attr(all(feature = "std", not(feature = "drivers")), allow(dead_code, unused_imports))]
 
 extern crate alloc;
+#[cfg(all(test, feature = "loom"))]
+extern crate self as pollwire_pmd;
 
 mod address;
 pub mod checksum;
@@ -39,6 +41,8 @@ pub mod ip;
 mod link_watch;
 #[cfg(feature = "memif")]
 pub mod memif;
+#[cfg(all(test, feature = "loom"))]
+mod model;
 #[cfg(feature = "std")]
 mod needs;
 mod nic;
@@ -64,7 +68,16 @@ mod wakeup;
 #[cfg(feature = "xdp")]
 mod xdp;
 
-pub use address::{FULL_MEMBER, IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError};
+// The atomics of our own rings and wake-ups, which the models replace.
+#[cfg(all(feature = "std", not(all(test, feature = "loom"))))]
+use std::sync::atomic;
+
+#[cfg(all(test, feature = "loom"))]
+use model::atomic;
+
+pub use address::{
+    FULL_MEMBER, IpoibAddress, LinkAddress, LinkKind, MacAddress, ParseAddressError,
+};
 #[cfg(feature = "std")]
 pub use driver::SpecError;
 #[cfg(feature = "std")]

@@ -107,4 +107,3 @@ impl PartialEq for PortSpec {
 }
 
 impl Eq for PortSpec {}
-

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::compiler_fence;
 use std::time::{Duration, Instant};
 
 use pollwire_hugepages::{Buffer, Pool};
@@ -10,6 +10,7 @@ use pollwire_hugepages::{Buffer, Pool};
 use super::ring::Ring;
 use super::session::Owner;
 use super::slots::{CACHE_LINE, Descriptor, Slots};
+use crate::atomic::fence;
 use crate::frame::{ETHERNET_AT, MAX_FRAME};
 use crate::{Burst, Flags, LinkKind, Loss, Losses, Packet, os};
 

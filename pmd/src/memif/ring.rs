@@ -6,10 +6,11 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::message::{MOST_LOG2_SLOTS, Place};
 use super::slots::{Slot, Slots, Span};
+use crate::atomic::{AtomicU16, AtomicU32};
 use crate::os::{self, Doorbell, SharedMemory};
 
 const COOKIE: u32 = 0x03e3_1f20;

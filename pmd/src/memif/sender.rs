@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::compiler_fence;
 
 use super::ring::Ring;
 use super::session::Owner;
 use super::slots::{CACHE_LINE, Descriptor};
+use crate::atomic::compiler_fence;
 use crate::frame::refusal;
 use crate::{Burst, LinkKind, Loss, Losses, MAX_BURST, Packet, Status, checksum, os};
 

@@ -17,8 +17,8 @@ use self::names::Names;
 use self::port::{PcapPort, Recorder, Replay, Shared};
 use self::queue::PcapQueue;
 use self::recording::Recording;
-use crate::frame::{self, MAX_MTU};
 use crate::driver::{Driver, Settings};
+use crate::frame::{self, MAX_MTU};
 use crate::{
     IpoibAddress, LinkAddress, LinkKind, Losses, MacAddress, OpenError, OpenOptions, Opened, Port,
     QueueSeed, SpecError, Status, Wakeup,

@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapHeader, PcapWriter, RawPcapPacket};
 
-use super::framing::LONGEST_FRAME;
 use super::capture::explain;
+use super::framing::LONGEST_FRAME;
 use crate::{LinkKind, OpenError};
 
 pub(super) struct Recording {

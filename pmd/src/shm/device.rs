@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
 use super::channel::Channel;
 use super::member::{Keys, Member};
 use super::ring::{Reader, Writer};
 use super::station::Station;
+use crate::atomic::{Ordering, fence};
 use crate::ud::grh::Route;
 use crate::ud::{Completion, Device, FRAME_HEADER, GRH_LEN, News, Receive};
 use crate::{IpoibAddress, LinkAddress, Loss, Losses, Packet};

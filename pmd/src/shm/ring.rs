@@ -12,9 +12,9 @@ use std::cell::UnsafeCell;
 use std::mem::offset_of;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::member::Keys;
+use crate::atomic::{AtomicU32, AtomicU64};
 use crate::os::{prefetch, prefetch_write};
 use crate::ud::grh::Route;
 use crate::ud::{GRH_LEN, HEADER_SLOT, Receive};

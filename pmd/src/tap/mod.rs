@@ -15,10 +15,10 @@ use std::sync::Arc;
 
 use self::device::{Device, Ends};
 use self::queue::TapQueue;
+use crate::driver::{Driver, Settings};
 use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, Attachment, LinkWatch, unexpected};
 use crate::os::Interface;
-use crate::driver::{Driver, Settings};
 use crate::{
     HostDevice, LinkKind, MacAddress, Needs, OpenError, OpenOptions, Opened, QueueSeed, SpecError,
 };

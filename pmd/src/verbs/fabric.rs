@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use pollwire_rdma_core_sys::verbs::{ibv_ah_attr, ibv_event_type};
 
-
 /// The terms on which queue pairs carry IPoIB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Link {

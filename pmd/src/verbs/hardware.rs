@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use pollwire_rdma_core_sys::verbs::IBV_LINK_LAYER_ETHERNET;
 
-use super::spec::Spec;
 use super::adapter::Adapter;
 use super::fabric::Fabric;
 use super::infiniband::InfiniBand;
-use super::roce::Roce;
 use super::pair::{QueuePair, Shape};
+use super::roce::Roce;
+use super::spec::Spec;
 use crate::OpenError;
 
 #[derive(Default)]

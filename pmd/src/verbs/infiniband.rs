@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use pollwire_rdma_core_sys::verbs::*;
 
-use super::spec::Spec;
 use super::adapter::Adapter;
 use super::fabric::{Change, Fabric, Link};
+use super::spec::Spec;
 use crate::ib::sa::SaError;
 use crate::ib::{self, Phase, PortState, Route, Subnet, Umad, clock};
 use crate::ud::{self, FRAME_HEADER};
@@ -51,7 +51,7 @@ impl InfiniBand {
             let cause = format!("its MTU is at most {most}, not {wanted}");
             return Err(OpenError::new(cause, "ask for less"));
         }
-        Ok(Self {
+        let mut fabric = Self {
             adapter: Arc::clone(adapter),
             umad: Umad::open(&spec.device, spec.port)?,
             subnet: Subnet::new(spec.ud.pkey, ud::random()),
@@ -61,7 +61,10 @@ impl InfiniBand {
             sm_lid: 0,
             look_at: Instant::ZERO,
             missed_group: None,
-        })
+        };
+        // Later, a failure here is taken for a dying device. Now it would leave the port silent.
+        fabric.look()?;
+        Ok(fabric)
     }
 
     fn look(&mut self) -> Result<PortState, OpenError> {

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use pollwire_rdma_core_sys::verbs::{IBV_EVENT_CQ_ERR, IBV_EVENT_DEVICE_FATAL, IBV_EVENT_QP_FATAL};
 
-use super::spec::Spec;
 use super::adapter::{AddressHandle, failure};
 use super::device::VerbsDevice;
 use super::fabric::{Change, Link};
@@ -17,6 +16,7 @@ use super::lane::{Lane, RESTART_PAUSE};
 use super::mail::Request;
 use super::pair::Shape;
 use super::routes::Routes;
+use super::spec::Spec;
 use crate::os::Poller;
 use crate::ud::{self, Setup};
 use crate::{IpoibAddress, LinkAddress, OpenError, OpenOptions, Opened, Port, Status, Wakeup};

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use pollwire_rdma_core_sys::verbs::*;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::spec::{GidChoice, Spec};
 use super::adapter::{Adapter, Gid};
 use super::fabric::{Change, Fabric, Link};
+use super::spec::{GidChoice, Spec};
 use crate::ud::{DEFAULT_QKEY, FRAME_HEADER};
 use crate::{FULL_MEMBER, IpoibAddress, OpenError};
 

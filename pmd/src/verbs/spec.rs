@@ -14,21 +14,20 @@ pub(super) struct Spec {
 }
 
 impl Spec {
-pub(super) fn parse(name: &str, settings: &mut Settings<'_>) -> Result<Self, SpecError> {
-    let (device, port) = name.split_once('/').unwrap_or((name, "1"));
-    let Some(port) = port.trim().parse().ok().filter(|&port| port > 0) else {
-        return Err(SpecError(format!(
-            "{port:?} is not a port number; they start at 1, as in verbs:{device}/1"
-        )));
-    };
-    Ok(Self {
-        device: device.trim().to_owned(),
-        port,
-        gid: settings.get("gid", "a GID's index or its address", GidChoice::parse)?,
-        ud: ud::Options::parse(settings)?,
-    })
-}
-
+    pub(super) fn parse(name: &str, settings: &mut Settings<'_>) -> Result<Self, SpecError> {
+        let (device, port) = name.split_once('/').unwrap_or((name, "1"));
+        let Some(port) = port.trim().parse().ok().filter(|&port| port > 0) else {
+            return Err(SpecError(format!(
+                "{port:?} is not a port number; they start at 1, as in verbs:{device}/1"
+            )));
+        };
+        Ok(Self {
+            device: device.trim().to_owned(),
+            port,
+            gid: settings.get("gid", "a GID's index or its address", GidChoice::parse)?,
+            ud: ud::Options::parse(settings)?,
+        })
+    }
 }
 
 /// The GID that the user named.
@@ -46,4 +45,3 @@ impl GidChoice {
         })
     }
 }
-

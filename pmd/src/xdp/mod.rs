@@ -25,9 +25,9 @@ use self::bpf::SocketMap;
 use self::claim::{PRIVILEGES, Target};
 use self::queue::XdpQueue;
 use self::socket::{Shape, Socket};
+use crate::driver::{Driver, Settings};
 use crate::frame::{self, MAX_MTU};
 use crate::link_watch::{self, LinkWatch, unexpected};
-use crate::driver::{Driver, Settings};
 use crate::{HostDevice, LinkKind, Needs, OpenError, OpenOptions, Opened, QueueSeed, SpecError};
 
 /// What the kernel keeps for itself at the start of each receive chunk.

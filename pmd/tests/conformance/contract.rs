@@ -10,7 +10,8 @@ use pollwire_pmd::{
 };
 use pollwire_rig::wait_until;
 
-use crate::end::{End, is_readable, spin_until};
+use crate::common::{End, is_readable};
+use crate::end::spin_until;
 use crate::frames::Addressed;
 use crate::link::{Link, Medium};
 
@@ -25,7 +26,7 @@ fn numbered(link: &Link<'_>, count: usize) -> Vec<Vec<u8>> {
 fn await_full_pool(sender: &mut End, idle: usize) {
     wait_until("the pool is full again", || {
         sender.step();
-        sender.receive();
+        sender.poll_all();
         sender.pool.available() == idle
     });
 }
@@ -192,7 +193,7 @@ fn fall_asleep(end: &mut End) {
     wait_until("an idle queue sleeps", || {
         end.queues[0].disarm();
         end.step();
-        assert_eq!(end.receive(), []);
+        assert_eq!(end.poll_all(), []);
         end.queues[0].arm() && !is_readable(&[end.queues[0].descriptor()], Duration::ZERO)
     });
 }
@@ -252,7 +253,7 @@ pub(crate) fn no_wake_up_is_lost_between_threads(medium: &Medium) {
             if addresses[1 - side].get().is_some() {
                 send(&mut end, 46, 0);
             }
-            for arrival in end.receive() {
+            for arrival in end.poll_all() {
                 heard[side].get_or_init(|| ());
                 has_ball |= is_the_ball(&arrival);
             }
@@ -266,7 +267,7 @@ pub(crate) fn no_wake_up_is_lost_between_threads(medium: &Medium) {
                 }
                 end.queues[0].disarm();
                 end.step();
-                has_ball = end.receive().iter().any(is_the_ball);
+                has_ball = end.poll_all().iter().any(is_the_ball);
             }
             send(&mut end, 200, stroke);
             has_ball = false;

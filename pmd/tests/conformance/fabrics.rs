@@ -11,7 +11,8 @@ use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::set_thread_uid;
 
-use crate::end::{End, options, refusal};
+use crate::common::End;
+use crate::end::{options, refusal};
 use crate::link::{Link, Medium};
 use crate::{NAMESPACES, contract};
 
@@ -96,7 +97,7 @@ fn traffic_resumes_after_each_flap() {
         let before = [link.sender.status(), link.receiver.status()];
         let ends = |link: &mut Link<'_>| {
             link.step();
-            link.receiver.receive();
+            link.receiver.poll_all();
             [link.sender.status(), link.receiver.status()]
         };
         set(interface, "down");

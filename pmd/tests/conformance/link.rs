@@ -1,13 +1,13 @@
 //! Two ports of one driver, with whatever it takes to join them.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::{fs, process, slice};
+use std::{fs, slice};
 
 use pollwire_pmd::{Flags, LinkAddress, MAX_BURST, PortSpec};
 use pollwire_rig::{Namespace, wait_until};
 
-use crate::end::{Arrival, End, options, spin_until};
+use crate::common::{Arrival, End, unique_name};
+use crate::end::{options, spin_until};
 use crate::frames::Addressed;
 use crate::pcap::{ETHERNET, FILE_HEADER, Folder, IPOIB, classic};
 
@@ -16,11 +16,6 @@ pub(crate) fn quiet_namespace(script: &str) -> Namespace {
     let namespace = Namespace::create();
     namespace.sh(&format!("echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6\n{script}"));
     namespace
-}
-
-fn unique_name() -> String {
-    static MADE: AtomicU32 = AtomicU32::new(0);
-    format!("conformance-{}-{}", process::id(), MADE.fetch_add(1, Ordering::Relaxed))
 }
 
 /// How to open a sending port and a receiving one that hears it.
@@ -140,7 +135,7 @@ impl Link<'_> {
     pub(crate) fn step(&mut self) {
         self.sender.step();
         self.receiver.step();
-        assert_eq!(self.sender.receive(), [], "the sender heard something");
+        assert_eq!(self.sender.poll_all(), [], "the sender heard something");
         if let Some(files) = &self.medium.files {
             self.relay(files);
         }
@@ -195,7 +190,7 @@ impl Link<'_> {
         let mut arrivals = Vec::new();
         spin_until(&format!("{count} frames arrive"), || {
             self.step();
-            arrivals.extend(self.receiver.receive());
+            arrivals.extend(self.receiver.poll_all());
             arrivals.len() >= count
         });
         arrivals
@@ -220,7 +215,7 @@ impl Link<'_> {
                 let probe = self.to(to(self)).marked(46, sent);
                 self.send_on(0, to(self), slice::from_ref(&probe), Flags::default());
                 for _ in 0..256 {
-                    let arrivals = self.receiver.receive();
+                    let arrivals = self.receiver.poll_all();
                     arrived |= arrivals.iter().any(|(frame, _)| *frame == probe);
                     if arrived {
                         break;

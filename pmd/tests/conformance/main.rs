@@ -1,6 +1,8 @@
 //! The contract of `Queue`, held against every driver, and then what is particular to the drivers
 //! that face the kernel and files.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod contract;
 mod end;
 mod fabrics;

@@ -9,7 +9,8 @@ use pollwire_hugepages::Pool;
 use pollwire_pmd::{Burst, Flags, Instant, IpoibAddress, LinkAddress, Loss, MAX_BURST, PortSpec};
 use pollwire_rig::{Need, Test, output};
 
-use crate::end::{End, is_readable, options, refusal, spin_until};
+use crate::common::{End, is_readable};
+use crate::end::{options, refusal, spin_until};
 use crate::frames::Addressed;
 
 const WIRESHARK: &[Need] = &[Need::Program("tshark"), Need::Program("editcap")];
@@ -84,7 +85,7 @@ fn replay(file: &str) -> Result<(Vec<Vec<u8>>, u64, String), String> {
     let mut frames = Vec::new();
     spin_until("the replay ends", || {
         end.step();
-        let arrivals = end.receive();
+        let arrivals = end.poll_all();
         let ended = arrivals.is_empty() && !end.port.describe().contains("so far");
         frames.extend(arrivals.into_iter().map(|(frame, _)| frame));
         ended

@@ -7,7 +7,8 @@ use pollwire_pmd::{Checksum, Flags, LinkKind, Loss, checksum};
 use pollwire_rig::{Test, wait_until};
 
 use crate::NAMESPACES;
-use crate::end::{Arrival, End, is_readable, options, refusal};
+use crate::common::{Arrival, End, is_readable};
+use crate::end::{options, refusal};
 use crate::frames::{ACK, Addressed, tagged};
 use crate::link::{Link, Medium, quiet_namespace};
 
@@ -196,7 +197,7 @@ fn the_status_follows_the_interface() {
         wait_until("a deleted TAP is down, and lets the core sleep", || {
             end.queues[0].disarm();
             end.step();
-            end.receive();
+            end.poll_all();
             let asleep = end.queues[0].arm();
             !end.status().up
                 && asleep

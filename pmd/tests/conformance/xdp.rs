@@ -6,7 +6,8 @@ use pollwire_pmd::{Checksum, Flags, Loss, checksum};
 use pollwire_rig::{Namespace, Test, wait_until};
 
 use crate::NAMESPACES;
-use crate::end::{End, options, refusal};
+use crate::common::End;
+use crate::end::{options, refusal};
 use crate::frames::{Addressed, tagged};
 use crate::link::{Medium, quiet_namespace};
 
@@ -106,7 +107,7 @@ fn a_full_ring_is_counted() {
         (0..150).for_each(|_| link.send(&frames));
         let mut arrived = 0;
         wait_until("each frame has arrived or been counted", || {
-            arrived += link.receiver.receive().len() as u64;
+            arrived += link.receiver.poll_all().len() as u64;
             let no_room = link.receiver.queues[0].losses()[Loss::RxNoRoom];
             no_room > 0
                 && arrived + no_room + link.sender.queues[0].losses()[Loss::TxPeerFull] == 3000
@@ -124,7 +125,7 @@ fn traffic_survives_link_flaps() {
             link.send(&[way.marked(46, 0)]);
             wait_until("the link is down", || {
                 link.step();
-                link.receiver.receive();
+                link.receiver.poll_all();
                 !link.sender.status().up
             });
             assert!(link.sender.queues[0].arm());

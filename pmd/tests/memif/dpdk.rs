@@ -8,7 +8,8 @@ use pollwire_pmd::Losses;
 use pollwire_rig::{Child, program, wait_until};
 use rustix::process::Signal;
 
-use crate::end::{End, connect, frame, is_readable, new_socket};
+use crate::common::{End, frame, is_readable};
+use crate::end::{connect, new_socket};
 
 struct Testpmd {
     process: Child,
@@ -55,7 +56,7 @@ impl Testpmd {
         self.order("start");
         for queue in 0..end.queues.len() {
             for (round, len) in [60, 1514, 2048, 2049, 9014].into_iter().enumerate() {
-                let mut sent = Vec::from_iter((0..8).map(|seed| frame(round * 8 + seed, len)));
+                let mut sent = Vec::from_iter((0..8).map(|seed| frame(len, round * 8 + seed)));
                 // As a client, DPDK offers no buffers until its core has begun to poll.
                 for frame in &sent {
                     wait_until("there is room", || end.send(queue, frame));
@@ -68,7 +69,7 @@ impl Testpmd {
                     let sleeper = &mut end.queues[queue % rings];
                     assert!(
                         !sleeper.arm()
-                            || is_readable(sleeper.descriptor(), Duration::from_secs(30))
+                            || is_readable(&[sleeper.descriptor()], Duration::from_secs(30))
                     );
                     sleeper.disarm();
                     echoed.extend(end.receive());
@@ -89,7 +90,7 @@ impl Testpmd {
 
 pub(crate) fn testpmd_as_server() {
     let socket = new_socket();
-    let open = || End::try_open(&format!("{socket},role=client,id=5"), 2).unwrap();
+    let open = || End::try_memif(&format!("{socket},role=client,id=5"), 2).unwrap();
     let mut end = open();
     let mut testpmd = Testpmd::start(&socket, "server", 2);
     testpmd.echoes(&mut end);
@@ -106,7 +107,7 @@ pub(crate) fn testpmd_as_server() {
 
 pub(crate) fn testpmd_as_client() {
     let socket = format!("{}/{}", std::env::temp_dir().display(), &new_socket()[1..]);
-    let open = || End::try_open(&format!("{socket},id=5"), 2).unwrap();
+    let open = || End::try_memif(&format!("{socket},id=5"), 2).unwrap();
     let mut end = open();
     let mut testpmd = Testpmd::start(&socket, "client", 2);
     testpmd.echoes(&mut end);

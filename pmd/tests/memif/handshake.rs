@@ -10,7 +10,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{self, MemfdFlags, OFlags, SealFlags};
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
-use crate::end::{End, connect, new_socket};
+use crate::common::End;
+use crate::end::{connect, new_socket};
 
 pub(crate) const SIZE: u64 = 1 << 16;
 const COOKIE: u32 = 0x3e3_1f20;
@@ -93,13 +94,13 @@ fn play(
 /// Plays `steps` at a server, which must refuse the last with `reason`, and then serve a good client.
 fn assert_refused(reason: &str, steps: impl IntoIterator<Item = Step>) {
     let socket = new_socket();
-    let mut server = End::open(&socket);
+    let mut server = End::memif(&socket);
     let (_channel, reply) = play(&mut server, &socket, steps);
     assert!(!server.turn());
     let text = String::from_utf8_lossy(&reply[6..]);
     assert!(reply[..2] == 8u16.to_ne_bytes() && text.contains(reason), "{reason}: {text}");
 
-    let mut client = End::open(&format!("{socket},role=client"));
+    let mut client = End::memif(&format!("{socket},role=client"));
     connect([&mut server, &mut client]);
     server.exchange(&mut client);
 }
@@ -155,12 +156,12 @@ pub(crate) fn a_full_and_blocking_eventfd_stalls_no_core() {
         init(0x200, 0),
         region(SIZE, Some(memory)),
         (ring(0, 0, 0, 4).0, Some(bell.try_clone().unwrap())),
-ring(1, 0, 1024, 4),
+        ring(1, 0, 1024, 4),
         message(6, &[], None),
     ];
     let core = thread::spawn(move || {
         let socket = new_socket();
-        let mut server = End::open(&socket);
+        let mut server = End::memif(&socket);
         let _connection = play(&mut server, &socket, steps);
         fs::fcntl_setfl(&bell, OFlags::empty()).unwrap();
         rustix::io::write(&bell, &(u64::MAX - 1).to_ne_bytes()).unwrap();
@@ -175,9 +176,9 @@ ring(1, 0, 1024, 4),
 
 pub(crate) fn silent_callers_keep_nobody_out() {
     let socket = new_socket();
-    let mut server = End::open(&socket);
+    let mut server = End::memif(&socket);
     let silent = Vec::from_iter((0..200).map(|_| (dial(&socket), server.turn()).0));
-    let mut client = End::open(&format!("{socket},role=client"));
+    let mut client = End::memif(&format!("{socket},role=client"));
     connect([&mut server, &mut client]);
     server.exchange(&mut client);
     let hung_up = |caller: &&OwnedFd| net::send(caller, &[0], SendFlags::NOSIGNAL).is_err();

@@ -1,5 +1,7 @@
 //! The memif driver against itself, against peers that break the rules, and against DPDK.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod dpdk;
 mod end;
 mod handshake;

@@ -9,11 +9,12 @@ use pollwire_pmd::memif::BareClient;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::end::{End, connect, frame, new_socket};
+use crate::common::{End, frame};
+use crate::end::{connect, new_socket};
 
 fn pair() -> (End, BareClient) {
     let socket = new_socket();
-    let mut server = End::open(&socket);
+    let mut server = End::memif(&socket);
     let client = thread::spawn(move || BareClient::connect(&socket, 0, Duration::from_secs(30)));
     connect([&mut server]);
     (server, client.join().unwrap().unwrap())
@@ -37,7 +38,7 @@ pub(crate) fn bad_descriptors_are_counted_drops() {
     ];
     let mut head = 0;
     for (case, pieces) in bad.into_iter().enumerate() {
-        ring.slots().span(last, 64).unwrap().write(&frame(case, 64));
+        ring.slots().span(last, 64).unwrap().write(&frame(64, case));
         for &(region, offset, len, continues) in pieces.iter().chain([&(0, last.offset, 64, false)])
         {
             ring.slots().assign(head, region, offset);
@@ -45,7 +46,7 @@ pub(crate) fn bad_descriptors_are_counted_drops() {
             head += 1;
         }
         ring.head().store(head, Release);
-        assert_eq!(server.receive(), [frame(case, 64)], "case {case}");
+        assert_eq!(server.receive(), [frame(64, case)], "case {case}");
         assert_eq!(server.queues[0].losses()[Loss::RxMalformed], case as u64 + 1);
     }
     // A chain with no end, and then a counter far beyond the ring.
@@ -62,11 +63,11 @@ pub(crate) fn bad_offers_are_counted_drops() {
     let (mut server, client) = pair();
     let ring = &client.receive;
     ring.head().store(5000, Release);
-    assert!(!server.send(0, &frame(0, 64)));
+    assert!(!server.send(0, &frame(64, 0)));
     ring.slots().assign(0, 0, u32::MAX - 10);
     ring.slots().assign(1, 3, 0);
     ring.head().store(3, Release);
-    assert!((0..3).all(|seed| server.send(0, &frame(seed, 64))));
+    assert!((0..3).all(|seed| server.send(0, &frame(64, seed))));
     assert_eq!(server.queues[0].losses()[Loss::TxError], 2);
     assert_eq!(ring.tail().load(Acquire), 3);
     assert_eq!([0, 1, 2].map(|slot| ring.slots().descriptor(slot).len), [0, 0, 64]);
@@ -100,7 +101,7 @@ pub(crate) fn random_ring_contents_are_survived() {
             ring.head().store(head.wrapping_add(leap), Release);
         }
         prop_assert!(server.receive().iter().all(|frame| frame.len() >= 14));
-        server.send(0, &frame(0, len));
+        server.send(0, &frame(len, 0));
         prop_assert!(server.turn());
         prop_assert_eq!(server.pool.available(), server.pool.capacity());
         Ok(())

@@ -10,15 +10,16 @@ use pollwire_pmd::{OpenOptions, PortSpec};
 use pollwire_rig::wait_until;
 use rustix::process::Uid;
 
-use crate::end::{End, connect, new_socket, until_it_says};
+use crate::common::End;
+use crate::end::{connect, new_socket, until_it_says};
 
 fn refusal(name: &str) -> String {
-    End::try_open(name, 1).err().expect("it should not open").to_string()
+    End::try_memif(name, 1).err().expect("it should not open").to_string()
 }
 
 pub(crate) fn ids_share_a_socket() {
     let socket = new_socket();
-    let open = |role, id| End::open(&format!("{socket},role={role},id={id}"));
+    let open = |role, id| End::memif(&format!("{socket},role={role},id={id}"));
     let [mut first, mut second] = [open("server", 0), open("server", 7)];
     let [mut to_second, mut to_first] = [open("client", 7), open("client", 0)];
     connect([&mut first, &mut second, &mut to_second, &mut to_first]);
@@ -45,7 +46,7 @@ pub(crate) fn only_a_stale_socket_file_is_replaced() {
     let live = UnixListener::bind(path).unwrap();
     assert!(refusal(&name).contains("stop the server"));
     drop(live);
-    let [mut server, mut client] = [End::open(&name), End::open(&format!("{name},role=client"))];
+    let [mut server, mut client] = [End::memif(&name), End::memif(&format!("{name},role=client"))];
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     connect([&mut server, &mut client]);
     drop(server);
@@ -55,8 +56,8 @@ pub(crate) fn only_a_stale_socket_file_is_replaced() {
 
 pub(crate) fn a_second_client_is_refused() {
     let socket = new_socket();
-    let client = || End::open(&format!("{socket},role=client"));
-    let [mut server, mut first] = [End::open(&socket), client()];
+    let client = || End::memif(&format!("{socket},role=client"));
+    let [mut server, mut first] = [End::memif(&socket), client()];
     connect([&mut server, &mut first]);
     until_it_says("already connected", [&mut client(), &mut server, &mut first]);
     server.exchange(&mut first);
@@ -72,10 +73,10 @@ pub(crate) fn other_users_are_refused_unless_named() {
         thread::scope(|scope| {
             scope.spawn(|| {
                 rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
-                let mut other = End::open(&format!("{socket},{theirs}"));
+                let mut other = End::memif(&format!("{socket},{theirs}"));
                 wait_until("the test ends", || (other.turn(), done.load(Ordering::Relaxed)).1);
             });
-            let mut end = End::open(&format!("{socket},{ours}"));
+            let mut end = End::memif(&format!("{socket},{ours}"));
             until_it_says(outcome, [&mut end]);
             assert_eq!(end.queues[0].status().up, outcome == "connected to");
             done.store(true, Ordering::Relaxed);

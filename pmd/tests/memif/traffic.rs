@@ -7,15 +7,16 @@ use std::time::Duration;
 use pollwire_pmd::{Instant, Loss, Losses};
 use pollwire_rig::wait_until;
 
-use crate::end::{End, MTU, connect, frame, is_readable, new_socket};
+use crate::common::{End, frame, is_readable};
+use crate::end::{MTU, connect, new_socket};
 
 pub(crate) fn every_length_crosses_in_pieces() {
     // Enough slots go by for the 16-bit counters to wrap.
     let [mut server, mut client] = End::pair("slots=128,buffer=200");
     for len in 14..=usize::from(MTU) + 14 {
-        assert!(server.send(0, &frame(len, len)) && client.send(0, &frame(len + 1, len)));
+        assert!(server.send(0, &frame(len, len)) && client.send(0, &frame(len, len + 1)));
         assert_eq!(client.receive(), [frame(len, len)]);
-        assert_eq!(server.receive(), [frame(len + 1, len)]);
+        assert_eq!(server.receive(), [frame(len, len + 1)]);
     }
     for end in [server, client] {
         assert_eq!(end.queues[0].losses(), Losses::default());
@@ -28,14 +29,14 @@ pub(crate) fn a_full_ring_holds_frames_back_until_it_stalls() {
         let mut ends = End::pair("slots=16");
         ends.swap(0, sender);
         let [sender, receiver] = &mut ends;
-        assert_eq!((0..20).filter(|&seed| sender.send(0, &frame(seed, 64))).count(), 16);
+        assert_eq!((0..20).filter(|&seed| sender.send(0, &frame(64, seed))).count(), 16);
         sender.queues[0].maintain(Instant::from_millis(1));
         sender.queues[0].maintain(Instant::from_millis(900));
-        assert!(!sender.send(0, &frame(0, 64)));
+        assert!(!sender.send(0, &frame(64, 0)));
         sender.queues[0].maintain(Instant::from_millis(1100));
-        assert!(sender.send(0, &frame(0, 64)));
+        assert!(sender.send(0, &frame(64, 0)));
         assert_eq!(sender.queues[0].losses()[Loss::TxPeerFull], 1);
-        assert_eq!(receiver.receive(), Vec::from_iter((0..16).map(|seed| frame(seed, 64))));
+        assert_eq!(receiver.receive(), Vec::from_iter((0..16).map(|seed| frame(64, seed))));
         sender.exchange(receiver);
     }
 }
@@ -43,7 +44,7 @@ pub(crate) fn a_full_ring_holds_frames_back_until_it_stalls() {
 pub(crate) fn a_frame_larger_than_the_ring_is_dropped() {
     let [mut server, mut client] = End::pair("slots=16,buffer=128");
     for end in [&mut server, &mut client] {
-        assert!(end.send(0, &frame(0, 16 * 128 + 1)));
+        assert!(end.send(0, &frame(16 * 128 + 1, 0)));
         assert_eq!(end.queues[0].losses()[Loss::TxBadLength], 1);
     }
     server.exchange(&mut client);
@@ -52,8 +53,8 @@ pub(crate) fn a_frame_larger_than_the_ring_is_dropped() {
 pub(crate) fn each_core_can_send_whatever_the_ring_count() {
     for (servers, clients) in [(4, 4), (3, 2), (1, 4), (4, 1)] {
         let socket = new_socket();
-        let mut server = End::try_open(&socket, servers).unwrap();
-        let mut client = End::try_open(&format!("{socket},role=client"), clients).unwrap();
+        let mut server = End::try_memif(&socket, servers).unwrap();
+        let mut client = End::try_memif(&format!("{socket},role=client"), clients).unwrap();
         connect([&mut server, &mut client]);
         let rings = servers.min(clients);
         let mut ends = [server, client];
@@ -61,12 +62,12 @@ pub(crate) fn each_core_can_send_whatever_the_ring_count() {
             ends.swap(0, 1);
             let [from, to] = &mut ends;
             for queue in 0..from.queues.len() {
-                assert!(from.send(queue, &frame(queue, 80)));
+                assert!(from.send(queue, &frame(80, queue)));
                 let mut burst = Vec::new();
                 to.queues[queue % rings].receive(&mut burst, 8);
                 assert_eq!(
                     Vec::from_iter(burst.iter().map(|packet| packet.to_vec())),
-                    [frame(queue, 80)]
+                    [frame(80, queue)]
                 );
             }
         }
@@ -76,25 +77,27 @@ pub(crate) fn each_core_can_send_whatever_the_ring_count() {
 /// Each side sleeps for every frame, so one lost wake-up stops the rally.
 pub(crate) fn no_wake_up_is_lost() {
     fn rally(name: &str, serves: bool, finished: &AtomicU8) {
-        let mut end = End::open(name);
+        let mut end = End::memif(name);
         connect([&mut end]);
         for stroke in 0..2000 {
-            assert!(!serves || end.send(0, &frame(stroke, 64)));
+            assert!(!serves || end.send(0, &frame(64, stroke)));
             while end.receive().is_empty() {
                 let queue = &mut end.queues[0];
-                assert!(!queue.arm() || is_readable(queue.descriptor(), Duration::from_secs(30)));
+                assert!(
+                    !queue.arm() || is_readable(&[queue.descriptor()], Duration::from_secs(30))
+                );
                 queue.disarm();
             }
             // Sweeps the reply across the moment at which the other side falls asleep.
             let start = std::time::Instant::now();
             while start.elapsed() < Duration::from_nanos(stroke as u64 * 10) {}
-            assert!(serves || end.send(0, &frame(stroke, 64)));
+            assert!(serves || end.send(0, &frame(64, stroke)));
         }
         // The other side's last interrupt may come well after its frame.
         finished.fetch_add(1, Ordering::SeqCst);
         wait_until("both have finished", || finished.load(Ordering::SeqCst) == 2);
         assert!(end.queues[0].arm());
-        assert!(!is_readable(end.queues[0].descriptor(), Duration::ZERO));
+        assert!(!is_readable(&[end.queues[0].descriptor()], Duration::ZERO));
     }
     let (socket, finished) = (new_socket(), AtomicU8::new(0));
     thread::scope(|scope| {
@@ -106,10 +109,11 @@ pub(crate) fn no_wake_up_is_lost() {
 pub(crate) fn either_side_can_restart() {
     let socket = new_socket();
     let names = [socket.clone(), format!("{socket},role=client")];
-    for stays in [0, 1] {
-        let mut survivor = End::open(&names[stays]);
-        for epoch in 1..=3 {
-            let mut other = End::open(&names[1 - stays]);
+    // A client that stays waits a tenth of a second before each call.
+    for (stays, restarts) in [(0, 100), (1, 3)] {
+        let mut survivor = End::memif(&names[stays]);
+        for epoch in 1..=restarts {
+            let mut other = End::memif(&names[1 - stays]);
             connect([&mut survivor, &mut other]);
             assert_eq!(survivor.queues[0].status().epoch, epoch);
             assert_ne!(survivor.queues[0].status().address, other.queues[0].status().address);
@@ -117,11 +121,11 @@ pub(crate) fn either_side_can_restart() {
 
             assert!(survivor.queues[0].arm());
             drop(other);
-            assert!(is_readable(survivor.port.descriptor(), Duration::from_secs(30)));
+            assert!(is_readable(&[survivor.port.descriptor()], Duration::from_secs(30)));
             wait_until("the link is down", || !survivor.turn());
-            assert!(is_readable(survivor.queues[0].descriptor(), Duration::ZERO));
+            assert!(is_readable(&[survivor.queues[0].descriptor()], Duration::ZERO));
             survivor.queues[0].disarm();
-            assert!(survivor.send(0, &frame(0, 64)));
+            assert!(survivor.send(0, &frame(64, 0)));
             assert_eq!(survivor.queues[0].losses()[Loss::TxLinkDown], u64::from(epoch));
         }
         survivor.turn();

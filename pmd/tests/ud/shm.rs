@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::process::{self, Command};
 use std::sync::Barrier;
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use pollwire_pmd::{Checksum, Flags, LinkAddress, Loss, OpenOptions, PortSpec};
@@ -17,7 +18,8 @@ use rustix::net::{
 };
 use rustix::process::Signal;
 
-use crate::host::{Host, frame, is_readable, udp_frames};
+use crate::common::{End, frame, is_readable};
+use crate::host::udp_frames;
 
 /// A fabric that no other test is on.
 fn fabric() -> String {
@@ -25,9 +27,9 @@ fn fabric() -> String {
     format!("shm:{}-{}", &test[..test.len().min(48)], process::id())
 }
 
-fn pair(first: &str, second: &str) -> (Host, Host) {
-    let mut first = Host::open(&format!("{},{first}", fabric()));
-    let second = Host::open(&format!("{},{second}", fabric()));
+fn pair(first: &str, second: &str) -> (End, End) {
+    let mut first = End::host(&format!("{},{first}", fabric()));
+    let second = End::host(&format!("{},{second}", fabric()));
     first.step(0);
     (first, second)
 }
@@ -55,8 +57,8 @@ fn every_length_crosses_in_each_layout_with_and_without_a_grh() {
 
 #[test]
 fn a_first_broadcast_reaches_those_already_there_and_can_be_answered() {
-    let mut old: Vec<_> = (0..12).map(|_| Host::open(&fabric())).collect();
-    let mut new = Host::open(&fabric());
+    let mut old: Vec<_> = (0..12).map(|_| End::host(&fabric())).collect();
+    let mut new = End::host(&fabric());
     new.send(new.broadcast(), &frame(60, 0));
     let multicast = Flags { multicast: true, ..Flags::default() };
     for host in &mut old {
@@ -75,7 +77,7 @@ fn ports_that_start_together_hear_each_other_once() {
             let (fabric, barrier) = (&fabric, &barrier);
             scope.spawn(move || {
                 barrier.wait();
-                let mut host = Host::open(fabric);
+                let mut host = End::host(fabric);
                 barrier.wait();
                 host.step(0);
                 host.send(host.broadcast(), &frame(60, mark));
@@ -89,7 +91,7 @@ fn ports_that_start_together_hear_each_other_once() {
 #[test]
 fn a_window_of_512_kib_fits_and_a_full_ring_holds_up_nobody_else() {
     let (mut a, mut b) = pair("", "");
-    let mut c = Host::open(&fabric());
+    let mut c = End::host(&fabric());
     a.step(0);
     for mss in [4052, 1460, 4052, 1460] {
         let segments = (512_usize << 10).div_ceil(mss);
@@ -125,7 +127,7 @@ fn keys_match_as_on_infiniband() {
 #[test]
 fn only_a_first_queue_that_has_joined_hears_a_group() {
     let options = OpenOptions { queues: 2, ..Default::default() };
-    let [mut a, mut b] = [(); 2].map(|()| Host::open_with(&fabric(), &options).unwrap());
+    let [mut a, mut b] = [(); 2].map(|()| End::open(&fabric(), &options).unwrap());
     a.step(0);
     let group = a.broadcast().for_group("239.1.2.3".parse().unwrap());
     a.queues[0].join(&group);
@@ -171,18 +173,18 @@ fn a_frame_longer_than_the_receivers_mtu_is_a_counted_drop() {
 
 #[test]
 fn a_sleeper_is_woken_by_a_newcomer_and_by_each_frame() {
-    let mut a = Host::open(&fabric());
+    let mut a = End::host(&fabric());
     assert!(a.queues[0].arm());
-    let mut b = Host::open(&fabric());
-    assert!(is_readable(a.port.descriptor(), 0));
+    let mut b = End::host(&fabric());
+    assert!(is_readable(&[a.port.descriptor()], Duration::ZERO));
     a.port.service();
-    assert!(!is_readable(a.port.descriptor(), 0));
+    assert!(!is_readable(&[a.port.descriptor()], Duration::ZERO));
     // More wake-ups than a socket can hold.
     for _ in 0..1000 {
-        assert!(is_readable(a.queues[0].descriptor(), 0));
+        assert!(is_readable(&[a.queues[0].descriptor()], Duration::ZERO));
         a.queues[0].disarm();
         a.frames();
-        assert!(a.queues[0].arm() && !is_readable(a.queues[0].descriptor(), 0));
+        assert!(a.queues[0].arm() && !is_readable(&[a.queues[0].descriptor()], Duration::ZERO));
         b.send(a.address(), &frame(64, 0));
     }
     a.queues[0].disarm();
@@ -200,11 +202,11 @@ fn the_last_words_of_a_peer_are_delivered() {
 #[test]
 fn a_killed_peer_becomes_unreachable_and_leaves_nothing() {
     if let Ok(fabric) = env::var("VICTIM_ON") {
-        let mut victim = Host::open(&fabric);
+        let mut victim = End::host(&fabric);
         victim.send(victim.broadcast(), victim.address().as_bytes());
-        return thread::sleep(std::time::Duration::from_secs(60));
+        return thread::sleep(Duration::from_secs(60));
     }
-    let mut survivor = Host::open(&fabric());
+    let mut survivor = End::host(&fabric());
     // Under user-mode emulation, the kernel cannot start this program by itself.
     let mut command = Command::new("env");
     command.args(env::var("POLLWIRE_EMULATOR").unwrap_or_default().split_whitespace());
@@ -255,7 +257,7 @@ fn memory(len: u64, seals: SealFlags) -> fs::File {
 
 #[test]
 fn a_peer_whose_memory_could_fault_is_refused() {
-    let mut host = Host::open(&fabric());
+    let mut host = End::host(&fabric());
     for (greeting, len, seals, peers) in [
         (GREETING, 4 << 20, SealFlags::empty(), 0),
         (GREETING, 4096, SealFlags::SHRINK, 0),
@@ -270,10 +272,10 @@ fn a_peer_whose_memory_could_fault_is_refused() {
 
 #[test]
 fn a_peer_that_scribbles_on_its_rings_harms_nobody_else() {
-    let mut host = Host::open(&fabric());
+    let mut host = End::host(&fabric());
     let memory = memory(4 << 20, SealFlags::SHRINK);
     let _socket = greet(GREETING, &memory);
-    let mut honest = Host::open(&fabric());
+    let mut honest = End::host(&fabric());
     let mut random = fastrand::Rng::with_seed(1);
     let mut delivered = 0;
     for lap in 0..8 {
@@ -309,5 +311,5 @@ fn bad_specifications_name_the_fix() {
         assert!(error.contains(expected), "{error}");
     }
     let options = OpenOptions { mtu: Some(9000), ..Default::default() };
-    assert!(Host::open_with(&fabric(), &options).err().unwrap().fix.contains("mtu="));
+    assert!(End::open(&fabric(), &options).err().unwrap().fix.contains("mtu="));
 }

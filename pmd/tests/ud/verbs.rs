@@ -1,6 +1,7 @@
 //! The `verbs` device, against a scripted library.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::time::Duration;
 
 use pollwire_pmd::ud::HEADER_SLOT;
 use pollwire_pmd::{
@@ -11,7 +12,8 @@ use pollwire_rig::wait_until;
 use pollwire_scripted_verbs::verbs::*;
 use pollwire_scripted_verbs::{Adapter, Datagram, Wire};
 
-use crate::host::{Host, frame, is_readable, udp_frames};
+use crate::common::{End, frame, is_readable};
+use crate::host::udp_frames;
 
 fn gid(text: &str) -> Ipv6Addr {
     match text.parse().unwrap() {
@@ -22,13 +24,13 @@ fn gid(text: &str) -> Ipv6Addr {
 
 /// A host, dropped before the adapter that judges it.
 struct Node {
-    host: Host,
+    host: End,
     adapter: Adapter,
 }
 
 impl Node {
     fn on(adapter: Adapter, options: &str) -> Self {
-        Self { host: Host::open(&format!("verbs:{},{options}", adapter.name())), adapter }
+        Self { host: End::host(&format!("verbs:{},{options}", adapter.name())), adapter }
     }
 
     fn qpn(&self) -> u32 {
@@ -66,9 +68,7 @@ fn pair(options: &str) -> [Node; 2] {
 }
 
 fn refusal(adapter: &Adapter, options: &str) -> OpenError {
-    Host::open_with(&format!("verbs:{}{options}", adapter.name()), &OpenOptions::default())
-        .err()
-        .unwrap()
+    End::open(&format!("verbs:{}{options}", adapter.name()), &OpenOptions::default()).err().unwrap()
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_small_frame_leaves_its_posted_buffer_untouched() {
 fn only_the_multicast_queue_keeps_a_grh_for_each_receive() {
     let adapter = Wire::new().roce(gid("fd00::1"));
     let options = OpenOptions { queues: 2, ..Default::default() };
-    let host = Host::open_with(&format!("verbs:{}", adapter.name()), &options).unwrap();
+    let host = End::open(&format!("verbs:{}", adapter.name()), &options).unwrap();
     for (queue, shares) in host.queues.iter().zip([false, true]) {
         let LinkAddress::Ipoib(address) = queue.status().address else { unreachable!() };
         let first = adapter.next_receive(address.qpn());
@@ -225,7 +225,7 @@ fn buffers_and_handles_outlive_their_sends_and_no_longer() {
     // Long enough for the destination to be freed, and for the port to look for unused handles.
     a.host.step(0);
     a.host.step(5000);
-    std::thread::sleep(std::time::Duration::from_millis(1100));
+    std::thread::sleep(Duration::from_millis(1100));
     a.host.frames();
     assert_eq!((a.adapter.counts().handles, a.host.pool.available()), (1, idle - 256));
 
@@ -392,7 +392,7 @@ fn a_device_reopened_during_a_pause_attaches_its_groups_only_once_started() {
     let [mut node, _] = pair("");
     let epoch = node.epoch();
     // Long enough for the port to reopen the device as soon as it has given it up.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    std::thread::sleep(Duration::from_secs(1));
     node.adapter.script(|script| script.failing = Some(("ibv_modify_qp", libc::EIO)));
     node.adapter.break_queue_pairs();
     node.host.queues[0].receive(&mut Vec::new(), 1);
@@ -428,18 +428,21 @@ fn a_sleeper_is_woken_by_a_frame_and_by_news() {
     let datagram = Datagram { frame: &frame(64, 0), ..Default::default() };
     for _ in 0..3 {
         node.host.queues[0].disarm();
-        assert!(node.host.queues[0].arm() && !is_readable(node.host.queues[0].descriptor(), 0));
+        assert!(
+            node.host.queues[0].arm()
+                && !is_readable(&[node.host.queues[0].descriptor()], Duration::ZERO)
+        );
         node.inject(datagram);
-        assert!(is_readable(node.host.queues[0].descriptor(), 0));
+        assert!(is_readable(&[node.host.queues[0].descriptor()], Duration::ZERO));
         node.host.queues[0].disarm();
         assert!(!node.host.queues[0].arm(), "a frame from before arming is noticed");
         assert_eq!(node.host.frames(), [frame(64, 0)]);
     }
     assert!(node.host.queues[0].arm());
     node.adapter.raise(IBV_EVENT_PORT_ERR);
-    assert!(is_readable(node.host.port.descriptor(), 0));
+    assert!(is_readable(&[node.host.port.descriptor()], Duration::ZERO));
     node.host.port.service();
-    assert!(is_readable(node.host.queues[0].descriptor(), 0));
+    assert!(is_readable(&[node.host.queues[0].descriptor()], Duration::ZERO));
 }
 
 #[test]
@@ -456,12 +459,12 @@ fn an_event_that_comes_as_a_sleep_ends_does_not_spoil_the_next() {
     // It may cut one sleep short.
     let sleeper = &mut node.host.queues[0];
     assert!(sleeper.arm());
-    if is_readable(sleeper.descriptor(), 0) {
+    if is_readable(&[sleeper.descriptor()], Duration::ZERO) {
         sleeper.disarm();
-        assert!(sleeper.arm() && !is_readable(sleeper.descriptor(), 0));
+        assert!(sleeper.arm() && !is_readable(&[sleeper.descriptor()], Duration::ZERO));
     }
     node.inject(datagram);
-    assert!(is_readable(node.host.queues[0].descriptor(), 0));
+    assert!(is_readable(&[node.host.queues[0].descriptor()], Duration::ZERO));
 }
 
 #[test]
@@ -515,6 +518,48 @@ fn each_failing_call_is_named_and_leaks_nothing() {
 }
 
 #[test]
+fn each_cause_of_a_failure_has_its_own_fix() {
+    let adapter = Wire::new().roce(gid("fd00::1"));
+    for (call, error, fix) in [
+        ("ibv_open_device", libc::EACCES, "/dev/infiniband/uverbs"),
+        ("ibv_create_comp_channel", libc::EMFILE, "ulimit -n"),
+        ("ibv_create_qp", libc::EINVAL, "has UD queue pairs"),
+        ("ibv_modify_qp", libc::EPERM, "CAP_NET_RAW"),
+        ("ibv_reg_mr", libc::EINVAL, "RDMAV_HUGEPAGES_SAFE"),
+    ] {
+        adapter.script(|script| script.failing = Some((call, error)));
+        let error = refusal(&adapter, "");
+        assert!(error.cause.contains(call) && error.fix.contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn running_out_at_any_object_of_a_later_queue_leaks_nothing() {
+    let adapter = Wire::new().roce(gid("fd00::1"));
+    let (spec, options) =
+        (format!("verbs:{}", adapter.name()), OpenOptions { queues: 2, ..Default::default() });
+    // A context and a domain, and for each queue a channel, three queues and a region.
+    for most in 0..=12 {
+        adapter.script(|script| script.max_objects = most);
+        assert_eq!(End::open(&spec, &options).is_ok(), most == 12);
+        assert_eq!(adapter.counts().objects, 0, "with room for {most}");
+    }
+}
+
+#[test]
+fn each_failing_infiniband_call_is_named_and_leaks_nothing() {
+    let adapter = Wire::new().infiniband(gid("fe80::1"), 1);
+    assert!(refusal(&adapter, "").cause.contains("cannot open the management port"));
+    let _administrator = adapter.connect_management();
+    for call in ["umad_register", "ibv_query_pkey", "ibv_query_gid_table"] {
+        adapter.script(|script| script.failing = Some((call, libc::EIO)));
+        let error = refusal(&adapter, "");
+        assert!(error.cause.contains(&format!("{call} failed: Input/output error")), "{error}");
+        assert_eq!(adapter.counts().objects, 0, "{call}");
+    }
+}
+
+#[test]
 fn bad_input_names_the_fix() {
     let adapter = Wire::new().roce(gid("198.18.0.1"));
     for (rest, fix) in [
@@ -529,7 +574,7 @@ fn bad_input_names_the_fix() {
     }
     adapter.script(|script| script.port.active_mtu = IBV_MTU_1024);
     let options = OpenOptions { mtu: Some(1500), ..Default::default() };
-    let error = Host::open_with(&format!("verbs:{}", adapter.name()), &options).err().unwrap();
+    let error = End::open(&format!("verbs:{}", adapter.name()), &options).err().unwrap();
     assert!(error.fix.ends_with("MTU to 2144"), "{error}");
     assert!("verbs:mlx5_0/0".parse::<PortSpec>().unwrap_err().to_string().contains("start at 1"));
 }

@@ -65,6 +65,7 @@ impl Wire {
             pkeys: vec![0xffff],
             max_sge: 16,
             max_inline: 256,
+            max_objects: usize::MAX,
             failing: None,
             is_removed: false,
             holds_sends: false,

@@ -68,6 +68,10 @@ fn create<T>(
     if state.refusal(call).is_some() {
         return ptr::null_mut();
     }
+    if state.counts.objects >= state.script.max_objects {
+        fail(libc::ENOMEM);
+        return ptr::null_mut();
+    }
     state.last_number += 1;
     state.counts.objects += 1;
     let object = Box::into_raw(Box::new(make(state, state.last_number)));

@@ -35,6 +35,8 @@ pub struct Script {
     pub max_sge: c_int,
     /// The most bytes in an inline send.
     pub max_inline: u32,
+    /// The most objects that can be alive at once.
+    pub max_objects: usize,
     /// A call that fails, and its error number.
     pub failing: Option<(&'static str, c_int)>,
     /// While set, it has been removed, and its completion queues cannot be destroyed.

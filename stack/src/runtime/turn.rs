@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{array, hint, io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -57,7 +57,6 @@ pub(super) struct Door {
     knocked: AtomicBool,
     pub(super) released: AtomicBool,
     stopped: AtomicBool,
-    asleep: AtomicBool,
     /// The core's loop has ended, so no job will run.
     pub(super) gone: AtomicBool,
     bell: Wakeup,
@@ -68,8 +67,8 @@ impl Door {
         let (senders, receivers): (Vec<_>, _) =
             (0..count).map(|_| crossbeam_channel::bounded(16)).unzip();
         let door = |jobs| {
-            let [knocked, released, stopped, asleep, gone] = Default::default();
-            Ok(Self { jobs, knocked, released, stopped, asleep, gone, bell: Wakeup::new()? })
+            let [knocked, released, stopped, gone] = Default::default();
+            Ok(Self { jobs, knocked, released, stopped, gone, bell: Wakeup::new()? })
         };
         Ok((senders.into_iter().map(door).collect::<io::Result<_>>()?, receivers))
     }
@@ -212,17 +211,8 @@ impl Core {
     fn wake_others(&mut self) {
         let cores = self.stack.take_cores_to_wake();
         if cores != 0 {
-            // Pairs with the fence in `sleep`: either they see our mail, or we see them asleep.
-            fence(Ordering::SeqCst);
-            for (core, door) in self.doors.iter().enumerate() {
-                let asleep = || {
-                    door.asleep.load(Ordering::Relaxed)
-                        && door.asleep.swap(false, Ordering::Relaxed)
-                };
-                if cores >> core & 1 != 0 && asleep() {
-                    door.bell.ring();
-                }
-            }
+            let named = self.doors.iter().enumerate().filter(|(core, _)| cores >> core & 1 != 0);
+            Wakeup::ring_sleepers(named.map(|(_, door)| &door.bell));
         }
     }
 
@@ -239,8 +229,7 @@ impl Core {
 
     #[cold]
     fn sleep(&mut self, deadline: Instant) {
-        self.door().asleep.store(true, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
+        self.door().bell.announce_sleep();
         let armed = self.stack.arm();
         self.wake_others();
         let (now, until) = (self.clock.now(), deadline.min(self.stack.next_deadline()));
@@ -260,7 +249,7 @@ impl Core {
                 door.bell.clear();
             }
         }
-        door.asleep.store(false, Ordering::Relaxed);
+        door.bell.end_sleep();
         self.stack.disarm();
     }
 }

@@ -3,9 +3,9 @@
 use core::net::Ipv6Addr;
 
 use super::{Query, Record};
+use crate::FULL_MEMBER;
 use crate::ib::field::Field;
 use crate::ib::mad::{GlobalRoute, Method, Route};
-use crate::FULL_MEMBER;
 
 const MGID: Field = Field::first(0, 128);
 const PORT_GID: Field = MGID.then(128);

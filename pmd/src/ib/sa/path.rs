@@ -3,10 +3,10 @@
 use core::net::Ipv6Addr;
 
 use super::{Query, Record};
+use crate::FULL_MEMBER;
 use crate::ib::field::Field;
 use crate::ib::mad::{GlobalRoute, Method, Route};
 use crate::ib::port_state::PortState;
-use crate::FULL_MEMBER;
 
 const SERVICE_ID_HIGH: Field = Field::first(0, 8);
 const SERVICE_ID_LOW: Field = SERVICE_ID_HIGH.then(56);

@@ -2,6 +2,7 @@
 
 use core::net::Ipv6Addr;
 
+use crate::ib::mad::Route;
 use crate::ib::port_state::NotReady;
 use crate::ib::sa::{Refusal, SaError};
 

@@ -261,7 +261,8 @@ impl Writer {
             }
             match first {
                 None => first = Some(label),
-                Some(_) => ring.slot(next).label.store(label.0, Release),
+                // No reader comes this far before it has seen the first label.
+                Some(_) => ring.slot(next).label.store(label.0, Relaxed),
             }
             next = end;
         }

@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{self, Command};
 use std::thread;
 
+use pollwire_hugepages::{Backing, MapError, Pool};
 use pollwire_rig::{Namespace, Need, Test, output, wait_until};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
@@ -26,6 +27,7 @@ pub(crate) const GUEST_TESTS: &[Test<'_>] = &[
     ("verbs::a_small_memlock_limit_is_explained", &[], a_small_memlock_limit_is_explained),
     ("verbs::wrong_names_are_answered_with_right_ones", &[], wrong_names_are_answered),
     ("verbs::traffic_resumes_after_each_flap", &[], traffic_resumes_after_each_flap),
+    ("verbs::huge_pages_give_way_under_a_cgroup_limit", &[], huge_pages_give_way_under_a_limit),
 ];
 
 /// Runs `body` on a thread of the user `nobody`, which has no capabilities.
@@ -112,4 +114,25 @@ fn traffic_resumes_after_each_flap() {
         link.await_traffic();
         link.probe(|link| link.sender.status().broadcast);
     }
+}
+
+/// Under the limit, reserved pages map but cannot be touched: that would raise SIGBUS.
+fn huge_pages_give_way_under_a_limit() {
+    let sh = |script: &str| {
+        output(Command::new("sh").args(["-ec", script]).current_dir("/sys/fs/cgroup"))
+    };
+    sh("echo 32 > /proc/sys/vm/nr_hugepages; mount -t cgroup2 none /sys/fs/cgroup");
+    sh(
+        "echo +hugetlb +memory > cgroup.subtree_control; mkdir ours; echo $PPID > ours/cgroup.procs",
+    );
+    for (limit, is_reserved) in [("max", true), ("4M", false)] {
+        sh(&format!("echo {limit} > ours/hugetlb.2MB.max"));
+        let medium = Medium::verbs();
+        let mut link = medium.connect(1);
+        link.carry(&[link.unicast().marked(4092, 0)]);
+        assert_eq!(link.sender.pool.backing() == Backing::Reserved, is_reserved);
+    }
+    sh("echo 64M > ours/memory.max");
+    assert!(matches!(Pool::map(8192), Err(MapError::TooLittle { .. })));
+    sh("echo $PPID > cgroup.procs; echo 0 > /proc/sys/vm/nr_hugepages");
 }

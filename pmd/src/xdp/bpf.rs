@@ -68,12 +68,14 @@ impl SocketMap {
             map: [i32; 2],
             key: u64,
             value: u64,
+            flags: u64,
         }
         let socket = socket.as_fd().as_raw_fd();
         let update = Update {
             map: [self.0.as_raw_fd(), 0],
             key: (&raw const queue) as u64,
             value: (&raw const socket) as u64,
+            flags: 0,
         };
         // SAFETY: the key and the value are four bytes each, as the map was made.
         unsafe { bpf(MAP_UPDATE_ELEM, &update) }.map(drop)

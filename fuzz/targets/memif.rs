@@ -2,6 +2,8 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
+#[path = "../../pmd/tests/common/mod.rs"]
+mod common;
 #[allow(dead_code)]
 #[path = "../../pmd/tests/memif"]
 mod memif {
@@ -12,7 +14,8 @@ mod memif {
 use std::fs;
 use std::os::fd::OwnedFd;
 
-use end::{End, frame, new_socket};
+use common::{End, frame};
+use end::new_socket;
 use memif::end;
 use memif::handshake::{SIZE, Step, dial, init, memory, message, region, ring, say};
 use pollwire_fuzz::{Input, target};
@@ -43,7 +46,7 @@ fn run(input: &mut Input) {
 
 fn be_a_client(input: &mut Input) {
     let socket = new_socket();
-    let mut server = End::try_open(&socket, 2).unwrap();
+    let mut server = End::try_memif(&socket, 2).unwrap();
     let mut channel = dial(&socket);
     let mut abandoned = Vec::new();
     while input.has_more() {
@@ -54,7 +57,7 @@ fn be_a_client(input: &mut Input) {
     drop((channel, abandoned));
     (0..300).for_each(|_| _ = server.turn());
     assert!(!server.turn(), "the link outlived its client");
-    let mut client = End::try_open(&format!("{socket},role=client,slots=16"), 2).unwrap();
+    let mut client = End::try_memif(&format!("{socket},role=client,slots=16"), 2).unwrap();
     assert!((0..30).any(|_| server.turn() & client.turn()), "{}", server.port.describe());
     server.exchange(&mut client);
 }
@@ -64,7 +67,7 @@ fn be_a_server(input: &mut Input) {
     let listener = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
     let address = SocketAddrUnix::new_abstract_name(&socket.as_bytes()[1..]).unwrap();
     net::bind(&listener, &address).and_then(|()| net::listen(&listener, 1)).unwrap();
-    let mut client = End::try_open(&format!("{socket},role=client,slots=16"), 2).unwrap();
+    let mut client = End::try_memif(&format!("{socket},role=client,slots=16"), 2).unwrap();
     client.turn();
     let channel = net::accept(&listener).unwrap();
     while input.has_more() && converse(input, &mut client, &channel) {}
@@ -87,8 +90,8 @@ fn converse(input: &mut Input, end: &mut End, channel: &OwnedFd) -> bool {
     let was_heard = say(channel, (bytes, file)).is_ok();
     end.turn();
     end.turn();
-    end.send(input.below(2), &frame(0, 60));
-    end.receive();
+    end.try_send(input.below(2), &frame(60, 0));
+    end.poll_frames();
     end.queues.iter_mut().for_each(|queue| _ = (queue.arm(), queue.disarm()));
     assert_eq!(end.pool.available(), end.pool.capacity());
     assert!(!end.port.describe().contains(char::is_control), "{:?}", end.port.describe());

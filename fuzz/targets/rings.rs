@@ -2,6 +2,8 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
+#[path = "../../pmd/tests/common/mod.rs"]
+mod common;
 #[allow(dead_code)]
 #[path = "../../pmd/tests/memif"]
 mod memif {
@@ -16,8 +18,8 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use end::{End, frame, new_socket};
-use host::Host;
+use common::{End, frame};
+use end::new_socket;
 use memif::end;
 use memif::handshake::{memory, say};
 use pollwire_fuzz::{Input, noise, target};
@@ -37,7 +39,7 @@ fn run(input: &mut Input) {
 fn memif(input: &mut Input) {
     let (socket, buffer) = (new_socket(), input.pick(&[2048, 128, 1000]));
     let client = format!("{socket},role=client,slots=16,buffer={buffer}");
-    let mut ends = [End::open(&socket), End::open(&client)];
+    let mut ends = [End::memif(&socket), End::memif(&client)];
     assert!((0..30).any(|_| ends.each_mut().map(End::turn) == [true; 2]));
     let shared = memif_memory();
     let size = shared.metadata().unwrap().len();
@@ -50,8 +52,8 @@ fn memif(input: &mut Input) {
             0..3 => {
                 let len = input.pick(&[60, 14, 64, 65, 128, 129, 1500, 2049, 9014]);
                 let frames: Vec<_> =
-                    (0..input.pick(&[1, 3, 20])).map(|at| frame(at, len)).collect();
-                let mut burst = frames.iter().map(|frame| end.packet(frame)).collect();
+                    (0..input.pick(&[1, 3, 20])).map(|at| frame(len, at)).collect();
+                let mut burst = end.burst(0, end.status().broadcast, &frames, Default::default());
                 let lost = |end: &End| end.queues[0].losses().values().sum::<u64>() as usize;
                 let before = lost(end);
                 end.queues[0].transmit(&mut burst);
@@ -61,7 +63,7 @@ fn memif(input: &mut Input) {
                 }
             }
             3 | 4 => {
-                for frame in end.receive() {
+                for frame in end.poll_frames() {
                     assert!((14..=CAPACITY).contains(&frame.len()));
                     if let Some(awaited) = &mut awaited {
                         assert!(awaited[side].pop_front() == Some(frame));
@@ -124,7 +126,7 @@ const SECOND_RING: u64 = BULK_AT + BULK + SLOT + Receive::ROOM as u64;
 fn shm(input: &mut Input) {
     let fabric = format!("fuzz-{}", std::process::id());
     let options = input.pick(&["", "rx=flat", "csum=off", "mtu=9000", "grh=on"]);
-    let mut host = Host::open(&format!("shm:{fabric},{options}"));
+    let mut host = End::host(&format!("shm:{fabric},{options}"));
     let shared = File::from(memory(SealFlags::SHRINK));
     shared.set_len(4 << 20).unwrap();
     let entries = fs::read_dir("/dev/shm").unwrap().map(|entry| entry.unwrap().path());
@@ -164,7 +166,7 @@ fn shm(input: &mut Input) {
             }
             4 => {
                 let to = input.pick(&[LinkAddress::Ipoib(rogue), host.broadcast()]);
-                let frame = frame(0, input.pick(&[4, 120, 121, 4096]));
+                let frame = frame(input.pick(&[4, 120, 121, 4096]), 0);
                 let mut burst = host.burst(0, to, &[&frame[..]; MAX_BURST], Default::default());
                 host.queues[0].transmit(&mut burst);
             }
@@ -181,11 +183,11 @@ fn shm(input: &mut Input) {
     let lost = [Loss::RxMalformed, Loss::RxWrongKey].map(|loss| host.lost(loss));
     assert!(arrived + lost[0] + lost[1] <= number + 8, "frames came from nowhere");
 
-    let mut honest = Host::open(&format!("shm:{fabric}"));
-    honest.send(host.address(), &frame(1, 500));
-    assert_eq!(host.frames(), [frame(1, 500)]);
-    host.send(honest.address(), &frame(2, 500));
-    assert_eq!(honest.frames(), [frame(2, 500)]);
+    let mut honest = End::host(&format!("shm:{fabric}"));
+    honest.send(host.address(), &frame(500, 1));
+    assert_eq!(host.frames(), [frame(500, 1)]);
+    host.send(honest.address(), &frame(500, 2));
+    assert_eq!(honest.frames(), [frame(500, 2)]);
     let pool = host.pool.clone();
     drop(host);
     assert_eq!(pool.available(), pool.capacity());

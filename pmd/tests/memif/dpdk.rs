@@ -59,7 +59,7 @@ impl Testpmd {
                 let mut sent = Vec::from_iter((0..8).map(|seed| frame(len, round * 8 + seed)));
                 // As a client, DPDK offers no buffers until its core has begun to poll.
                 for frame in &sent {
-                    wait_until("there is room", || end.send(queue, frame));
+                    wait_until("there is room", || end.try_send(queue, frame));
                 }
                 sent.iter_mut().for_each(|frame| frame[..12].rotate_left(6));
                 let mut echoed = Vec::new();
@@ -72,7 +72,7 @@ impl Testpmd {
                             || is_readable(&[sleeper.descriptor()], Duration::from_secs(30))
                     );
                     sleeper.disarm();
-                    echoed.extend(end.receive());
+                    echoed.extend(end.poll_frames());
                 }
                 assert!(echoed == sent, "{len}-byte frames came back changed");
             }

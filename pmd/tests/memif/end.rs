@@ -38,19 +38,22 @@ impl End {
     }
 
     /// Says whether the queue took the frame.
-    pub(crate) fn send(&mut self, queue: usize, bytes: &[u8]) -> bool {
+    pub(crate) fn try_send(&mut self, queue: usize, bytes: &[u8]) -> bool {
         self.offer(queue, self.status().broadcast, bytes, Flags::default())
     }
 
     /// One burst from each queue.
-    pub(crate) fn receive(&mut self) -> Vec<Vec<u8>> {
+    pub(crate) fn poll_frames(&mut self) -> Vec<Vec<u8>> {
         self.poll_all().into_iter().map(|(frame, _)| frame).collect()
     }
 
     /// Checks that a frame crosses to `other` and back.
     pub(crate) fn exchange(&mut self, other: &mut Self) {
-        assert!(self.send(0, &frame(60, 1)) && other.send(0, &frame(61, 2)));
-        assert_eq!((other.receive(), self.receive()), (vec![frame(60, 1)], vec![frame(61, 2)]));
+        assert!(self.try_send(0, &frame(60, 1)) && other.try_send(0, &frame(61, 2)));
+        assert_eq!(
+            (other.poll_frames(), self.poll_frames()),
+            (vec![frame(60, 1)], vec![frame(61, 2)])
+        );
     }
 }
 

@@ -165,7 +165,7 @@ pub(crate) fn a_full_and_blocking_eventfd_stalls_no_core() {
         let _connection = play(&mut server, &socket, steps);
         fs::fcntl_setfl(&bell, OFlags::empty()).unwrap();
         rustix::io::write(&bell, &(u64::MAX - 1).to_ne_bytes()).unwrap();
-        assert!(server.turn() && server.send(0, &[0; 60]));
+        assert!(server.turn() && server.try_send(0, &[0; 60]));
         let mut count = [0; 8];
         rustix::io::read(&bell, &mut count).unwrap();
         assert_eq!(count, [0xff; 8], "it was signalled");

@@ -46,14 +46,14 @@ pub(crate) fn bad_descriptors_are_counted_drops() {
             head += 1;
         }
         ring.head().store(head, Release);
-        assert_eq!(server.receive(), [frame(64, case)], "case {case}");
+        assert_eq!(server.poll_frames(), [frame(64, case)], "case {case}");
         assert_eq!(server.queues[0].losses()[Loss::RxMalformed], case as u64 + 1);
     }
     // A chain with no end, and then a counter far beyond the ring.
     ring.slots().describe(head, 64, true);
     for step in [1, 2000] {
         ring.head().store(head + step, Release);
-        assert!(server.receive().is_empty());
+        assert!(server.poll_frames().is_empty());
     }
     assert_eq!(server.queues[0].losses()[Loss::RxMalformed], bad.len() as u64 + 2);
     assert_eq!(server.pool.available(), server.pool.capacity());
@@ -63,11 +63,11 @@ pub(crate) fn bad_offers_are_counted_drops() {
     let (mut server, client) = pair();
     let ring = &client.receive;
     ring.head().store(5000, Release);
-    assert!(!server.send(0, &frame(64, 0)));
+    assert!(!server.try_send(0, &frame(64, 0)));
     ring.slots().assign(0, 0, u32::MAX - 10);
     ring.slots().assign(1, 3, 0);
     ring.head().store(3, Release);
-    assert!((0..3).all(|seed| server.send(0, &frame(64, seed))));
+    assert!((0..3).all(|seed| server.try_send(0, &frame(64, seed))));
     assert_eq!(server.queues[0].losses()[Loss::TxError], 2);
     assert_eq!(ring.tail().load(Acquire), 3);
     assert_eq!([0, 1, 2].map(|slot| ring.slots().descriptor(slot).len), [0, 0, 64]);
@@ -100,8 +100,8 @@ pub(crate) fn random_ring_contents_are_survived() {
             }
             ring.head().store(head.wrapping_add(leap), Release);
         }
-        prop_assert!(server.receive().iter().all(|frame| frame.len() >= 14));
-        server.send(0, &frame(len, 0));
+        prop_assert!(server.poll_frames().iter().all(|frame| frame.len() >= 14));
+        server.try_send(0, &frame(len, 0));
         prop_assert!(server.turn());
         prop_assert_eq!(server.pool.available(), server.pool.capacity());
         Ok(())

@@ -14,9 +14,9 @@ pub(crate) fn every_length_crosses_in_pieces() {
     // Enough slots go by for the 16-bit counters to wrap.
     let [mut server, mut client] = End::pair("slots=128,buffer=200");
     for len in 14..=usize::from(MTU) + 14 {
-        assert!(server.send(0, &frame(len, len)) && client.send(0, &frame(len, len + 1)));
-        assert_eq!(client.receive(), [frame(len, len)]);
-        assert_eq!(server.receive(), [frame(len, len + 1)]);
+        assert!(server.try_send(0, &frame(len, len)) && client.try_send(0, &frame(len, len + 1)));
+        assert_eq!(client.poll_frames(), [frame(len, len)]);
+        assert_eq!(server.poll_frames(), [frame(len, len + 1)]);
     }
     for end in [server, client] {
         assert_eq!(end.queues[0].losses(), Losses::default());
@@ -29,14 +29,14 @@ pub(crate) fn a_full_ring_holds_frames_back_until_it_stalls() {
         let mut ends = End::pair("slots=16");
         ends.swap(0, sender);
         let [sender, receiver] = &mut ends;
-        assert_eq!((0..20).filter(|&seed| sender.send(0, &frame(64, seed))).count(), 16);
+        assert_eq!((0..20).filter(|&seed| sender.try_send(0, &frame(64, seed))).count(), 16);
         sender.queues[0].maintain(Instant::from_millis(1));
         sender.queues[0].maintain(Instant::from_millis(900));
-        assert!(!sender.send(0, &frame(64, 0)));
+        assert!(!sender.try_send(0, &frame(64, 0)));
         sender.queues[0].maintain(Instant::from_millis(1100));
-        assert!(sender.send(0, &frame(64, 0)));
+        assert!(sender.try_send(0, &frame(64, 0)));
         assert_eq!(sender.queues[0].losses()[Loss::TxPeerFull], 1);
-        assert_eq!(receiver.receive(), Vec::from_iter((0..16).map(|seed| frame(64, seed))));
+        assert_eq!(receiver.poll_frames(), Vec::from_iter((0..16).map(|seed| frame(64, seed))));
         sender.exchange(receiver);
     }
 }
@@ -44,7 +44,7 @@ pub(crate) fn a_full_ring_holds_frames_back_until_it_stalls() {
 pub(crate) fn a_frame_larger_than_the_ring_is_dropped() {
     let [mut server, mut client] = End::pair("slots=16,buffer=128");
     for end in [&mut server, &mut client] {
-        assert!(end.send(0, &frame(16 * 128 + 1, 0)));
+        assert!(end.try_send(0, &frame(16 * 128 + 1, 0)));
         assert_eq!(end.queues[0].losses()[Loss::TxBadLength], 1);
     }
     server.exchange(&mut client);
@@ -62,7 +62,7 @@ pub(crate) fn each_core_can_send_whatever_the_ring_count() {
             ends.swap(0, 1);
             let [from, to] = &mut ends;
             for queue in 0..from.queues.len() {
-                assert!(from.send(queue, &frame(80, queue)));
+                assert!(from.try_send(queue, &frame(80, queue)));
                 let mut burst = Vec::new();
                 to.queues[queue % rings].receive(&mut burst, 8);
                 assert_eq!(
@@ -80,8 +80,8 @@ pub(crate) fn no_wake_up_is_lost() {
         let mut end = End::memif(name);
         connect([&mut end]);
         for stroke in 0..2000 {
-            assert!(!serves || end.send(0, &frame(64, stroke)));
-            while end.receive().is_empty() {
+            assert!(!serves || end.try_send(0, &frame(64, stroke)));
+            while end.poll_frames().is_empty() {
                 let queue = &mut end.queues[0];
                 assert!(
                     !queue.arm() || is_readable(&[queue.descriptor()], Duration::from_secs(30))
@@ -91,7 +91,7 @@ pub(crate) fn no_wake_up_is_lost() {
             // Sweeps the reply across the moment at which the other side falls asleep.
             let start = std::time::Instant::now();
             while start.elapsed() < Duration::from_nanos(stroke as u64 * 10) {}
-            assert!(serves || end.send(0, &frame(64, stroke)));
+            assert!(serves || end.try_send(0, &frame(64, stroke)));
         }
         // The other side's last interrupt may come well after its frame.
         finished.fetch_add(1, Ordering::SeqCst);
@@ -125,7 +125,7 @@ pub(crate) fn either_side_can_restart() {
             wait_until("the link is down", || !survivor.turn());
             assert!(is_readable(&[survivor.queues[0].descriptor()], Duration::ZERO));
             survivor.queues[0].disarm();
-            assert!(survivor.send(0, &frame(64, 0)));
+            assert!(survivor.try_send(0, &frame(64, 0)));
             assert_eq!(survivor.queues[0].losses()[Loss::TxLinkDown], u64::from(epoch));
         }
         survivor.turn();

@@ -1,6 +1,6 @@
 //! From what the user said to the two ends of a measurement: ports, addresses and cores.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process;
 use std::str::FromStr;
 
@@ -136,13 +136,15 @@ impl Layout {
         }
         let on_kernel = (sender.port == Attachment::Kernel, port == Attachment::Kernel);
         let ours = match (sender.addresses.first(), on_kernel) {
+            // The address next to a given one may be a real host's, and announcing it would take it.
+            (given, (false, false)) => random_subnet(given.is_some_and(|it| it.addr().is_ipv6())),
             (Some(&given), _) => given,
             (None, (true, true)) => IpAddr::from(Ipv4Addr::LOCALHOST).into(),
-            (None, _) => random_subnet(),
+            (None, _) => random_subnet(false),
         };
         let theirs = if on_kernel == (true, true) { ours } else { neighbor(ours)? };
-        if sender.addresses.is_empty() {
-            sender.addresses.push(ours);
+        if !sender.addresses.contains(&ours) {
+            sender.addresses.insert(0, ours);
         }
         let mut services = Services { sockperf: 0, ..Services::default() };
         if port == Attachment::Kernel {
@@ -195,10 +197,14 @@ fn other_end(port: &Attachment) -> Result<Attachment, StartError> {
     other.parse().map_err(StartError::settings)
 }
 
-/// A corner of the benchmarking range (RFC 2544) that others on the fabric are unlikely to use.
-fn random_subnet() -> IpNet {
-    let host = Ipv4Addr::new(198, 19, fastrand::u8(..), fastrand::u8(..) & !3 | 1);
-    IpNet::new_assert(host.into(), 30)
+/// A corner of a benchmarking range (RFC 2544, RFC 5180) that others on the link are unlikely to use.
+fn random_subnet(ipv6: bool) -> IpNet {
+    let host = fastrand::u16(..) & !3 | 1;
+    let [high, low] = host.to_be_bytes();
+    match ipv6 {
+        false => IpNet::new_assert(Ipv4Addr::new(198, 19, high, low).into(), 30),
+        true => IpNet::new_assert(Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, host).into(), 126),
+    }
 }
 
 /// Another host on the subnet of `ours`: the next, or else the one before.
@@ -214,4 +220,21 @@ fn neighbor(ours: IpNet) -> Result<IpNet, StartError> {
             "{ours} leaves no address for a responder; shorten its prefix"
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_own_responder_takes_no_address_from_a_given_subnet() {
+        for given in ["192.0.2.77/24", "fd00::77/64"] {
+            let given: IpNet = given.parse().unwrap();
+            let layout =
+                Layout::new(&Setup { addresses: vec![given], ..Setup::default() }).unwrap();
+            let theirs = layout.responder.unwrap().addresses[0].addr();
+            assert!(!given.contains(&theirs) && theirs.is_ipv6() == given.addr().is_ipv6());
+            assert!(layout.sender.addresses[0].contains(&theirs));
+        }
+    }
 }

@@ -66,6 +66,7 @@ fn runs_on_each_layer() {
     assert!(layers.iter().all(|record| record["round_trip_ns"]["max"].is_u64()));
     assert_clean(&bench(&format!("{quick} --mode latency --size 65507")), 2);
     assert_clean(&bench(&format!("{quick} --proto tcp --size 3M --port kernel --addr ::1/128")), 1);
+    assert_clean(&bench(&format!("{quick} --proto udp --addr fd00::1/64")), 1);
     let memif = fabric().replace("shm:", "memif:@");
     assert_clean(&bench(&format!("{quick} --proto udp,tcp,raw --port {memif}")), 3);
 }

@@ -17,6 +17,7 @@
 
 extern crate alloc;
 
+mod backing;
 #[cfg(feature = "std")]
 mod budget;
 mod buffer;
@@ -25,7 +26,8 @@ mod pool;
 #[cfg(feature = "std")]
 mod region;
 
+pub use backing::Backing;
 pub use buffer::{BUFFER_SIZE, Buffer, CAPACITY, HEADROOM};
-pub use pool::{Backing, Pool};
+pub use pool::Pool;
 #[cfg(feature = "std")]
 pub use region::{MapError, Region};

@@ -5,34 +5,11 @@ use core::any::Any;
 use core::fmt;
 use core::ptr::NonNull;
 
+use crate::Backing;
 use crate::buffer::{BUFFER_SIZE, Buffer, STAGGER_SPAN};
 use crate::free_list::FreeList;
 
 const CACHE_LINE: usize = 64;
-
-/// The kind of memory under a pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backing {
-    /// Huge pages set aside through `vm.nr_hugepages`.
-    Reserved,
-    /// Huge pages that the kernel found when asked.
-    Transparent,
-    /// Base pages.
-    Plain,
-    /// Memory that the caller brought.
-    Supplied,
-}
-
-impl fmt::Display for Backing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Reserved => "reserved huge pages",
-            Self::Transparent => "transparent huge pages",
-            Self::Plain => "plain pages",
-            Self::Supplied => "the caller's memory",
-        })
-    }
-}
 
 /// One core's buffers. Clones are handles to the same pool.
 ///

@@ -11,6 +11,9 @@ pub const GRH_LEN: usize = 40;
 /// How much of each frame lands in the dense slab.
 pub const HEADER_SLOT: usize = 128;
 
+/// The IPoIB header, which every frame starts with.
+pub(crate) const FRAME_HEADER: usize = crate::LinkKind::Ipoib.header_len();
+
 /// Where one datagram is to land. In the flat layout, the three parts adjoin.
 #[derive(Clone, Copy, Debug)]
 pub struct Receive {

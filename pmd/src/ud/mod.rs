@@ -12,14 +12,12 @@ mod queue;
 #[allow(unsafe_code)]
 mod receives;
 
+pub(crate) use device::FRAME_HEADER;
 pub use device::{Completion, Device, GRH_LEN, HEADER_SLOT, News, Receive};
 #[cfg(feature = "std")]
 pub(crate) use queue::buffers_for;
 pub use queue::{Setup, UdQueue};
 pub use receives::Layout;
-
-/// The IPoIB header, which every frame starts with.
-pub(crate) const FRAME_HEADER: usize = crate::LinkKind::Ipoib.header_len();
 
 /// The Q_Key that OpenSM gives IPoIB groups.
 #[cfg(feature = "std")]

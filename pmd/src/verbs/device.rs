@@ -13,7 +13,7 @@ use pollwire_rdma_core_sys::verbs::*;
 use super::lane::Berth;
 use super::mail::{Notice, Outbox, QueueMail, Request};
 use super::pair::{QueuePair, Shape, poll};
-use super::routes::Path;
+use super::path::Path;
 use crate::ud::{Completion, Device, GRH_LEN, HEADER_SLOT, Layout, News, Receive};
 use crate::{Checksum, Flags, IpoibAddress, Loss, Losses, MAX_BURST, OpenError, Packet, Status};
 

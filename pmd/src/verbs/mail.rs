@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::pair::QueuePair;
-use super::routes::Path;
+use super::path::Path;
 use crate::{IpoibAddress, Status, Wakeup};
 
 const CAPACITY: usize = 1024;

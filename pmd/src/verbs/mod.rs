@@ -14,6 +14,7 @@ mod lane;
 mod mail;
 #[allow(unsafe_code)]
 mod pair;
+mod path;
 mod port;
 mod roce;
 mod routes;

@@ -11,22 +11,11 @@ use std::time::{Duration, Instant};
 use super::adapter::AddressHandle;
 use super::lane::Lane;
 use super::mail::Notice;
+use super::path::{Lease, Path};
 use crate::IpoibAddress;
 
 /// How long a question is remembered when no path is held for it.
 const KEEP: Duration = Duration::from_secs(5);
-
-/// What a send needs to know.
-pub(super) struct Path {
-    /// The address of the `ibv_ah`, copied here to save a send two loads.
-    pub(super) handle: usize,
-    pub(super) qpn: u32,
-    pub(super) lid: u16,
-    _lease: Lease,
-}
-
-/// One queue's hold on a handle for one address.
-type Lease = Arc<Arc<AddressHandle>>;
 
 fn is_held(lease: &Lease) -> bool {
     Arc::strong_count(lease) > 1

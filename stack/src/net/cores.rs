@@ -6,10 +6,11 @@ use core::net::IpAddr;
 use pollwire_hugepages::HEADROOM;
 use pollwire_pmd::{Flags, Packet};
 
+use super::hashing::fold;
 use super::header::Header;
 use super::mail::{Label, Letter};
 use super::tally::Origin;
-use super::{Datagram, Network, Notice, Upper, fold};
+use super::{Datagram, Network, Notice, Upper};
 use crate::Discard;
 use crate::plan::PortId;
 

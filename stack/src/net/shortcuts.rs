@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec;
 use core::net::IpAddr;
 
-use super::fold;
+use super::hashing::fold;
 use super::link::Adjacency;
 
 /// How many entries an address can choose from. For IPv4 they fill one cache line.

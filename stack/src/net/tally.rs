@@ -6,7 +6,8 @@ use core::net::IpAddr;
 
 use pollwire_pmd::ip::Outline;
 
-use super::{Network, fold};
+use super::Network;
+use super::hashing::fold;
 use crate::{Counters, Discard, LastDiscard};
 
 /// Which side of the books a packet is on.

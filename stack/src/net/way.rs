@@ -5,10 +5,11 @@ use core::net::{IpAddr, Ipv6Addr};
 
 use pollwire_pmd::LinkAddress;
 
+use super::Network;
+use super::hashing::fold;
 use super::header::{Flow, Header};
 use super::link::{Adjacency, Link};
 use super::shortcuts::Heading;
-use super::{Network, fold};
 use crate::Discard;
 use crate::plan::{
     Hop, Interface, InterfaceId, LastRoute, Leaf, Target, is_host_address, is_scoped,

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::fold;
+use super::hashing::fold;
 use super::shortcuts::Shortcuts;
 use super::way::Way;
 

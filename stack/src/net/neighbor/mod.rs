@@ -20,7 +20,8 @@ pub use resolve::Conflict;
 pub use table::NeighborEntry;
 pub(super) use wire::Sighting;
 
-use super::{Network, Table};
+use super::Network;
+use super::hashing::{self, Table};
 use crate::Limits;
 use crate::plan::Hop;
 
@@ -39,7 +40,7 @@ pub(super) struct Neighbors {
 impl Neighbors {
     pub(super) fn new(limits: &Limits, hasher: &FixedState) -> Self {
         Self {
-            table: super::table(limits.neighbors, hasher),
+            table: hashing::table(limits.neighbors, hasher),
             eviction_cursor: 0,
             waiting: waiting::Waiting::new(limits.waiting, hasher),
             probes: probes::Probes::new(limits, hasher),

@@ -7,7 +7,7 @@ use smoltcp::time::{Duration, Instant};
 
 use crate::Limits;
 use crate::net::bucket::Bucket;
-use crate::net::{Table, table};
+use crate::net::hashing::{Table, table};
 use crate::plan::Hop;
 
 const ATTEMPTS: u8 = 5;

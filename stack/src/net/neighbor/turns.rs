@@ -6,7 +6,7 @@ use core::net::IpAddr;
 use foldhash::fast::FixedState;
 use smoltcp::time::{Duration, Instant};
 
-use crate::net::fold;
+use crate::net::hashing::fold;
 
 /// With 64 turns a round, even the most cores together stay below the pace of questions.
 const ROUND: Duration = Duration::from_millis(250);

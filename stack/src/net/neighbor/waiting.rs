@@ -9,11 +9,12 @@ use pollwire_pmd::ip::Outline;
 use smoltcp::time::{Duration, Instant};
 
 use crate::Discard;
+use crate::net::Network;
 use crate::net::egress::ethertype_of;
+use crate::net::hashing::{Table, table};
 use crate::net::icmp::Complaint;
 use crate::net::link::Adjacency;
 use crate::net::tally::Origin;
-use crate::net::{Network, Table, table};
 use crate::plan::Hop;
 
 /// Long enough for every probe to be answered.

@@ -97,7 +97,7 @@ impl Buffer {
     /// # Panics
     ///
     /// If `count` exceeds the [`tailroom`](Self::tailroom).
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, count: usize) -> &mut [u8] {
         assert!(count <= self.tailroom());
         let end = self.len();

@@ -38,6 +38,8 @@ pub(super) struct Receiver {
     interrupts: bool,
     /// Where the next frame probably lies.
     likeliest: Descriptor,
+    /// Whether the last frame had no others with it.
+    came_alone: bool,
 }
 
 impl Receiver {
@@ -54,6 +56,7 @@ impl Receiver {
             returned: 0,
             interrupts: false,
             likeliest: Descriptor::default(),
+            came_alone: false,
         }
     }
 
@@ -66,6 +69,10 @@ impl Receiver {
         losses: &mut Losses,
     ) {
         if usize::from(self.waiting()) < limit {
+            if self.came_alone {
+                // The next descriptor then crosses together with the counter.
+                self.ring.slots().lines(self.next, 1).for_each(os::prefetch);
+            }
             self.filled = self.published();
             if self.waiting() == 0 {
                 return;
@@ -78,6 +85,7 @@ impl Receiver {
             }
         }
         let wanted = usize::from(self.waiting()).min(limit);
+        self.came_alone = wanted == 1;
         let slots = self.ring.slots();
         prefetch(slots, self.next, wanted as u16);
         let plain = copy_plain(slots, self.next, wanted, pool, burst);

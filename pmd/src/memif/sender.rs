@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use super::ring::Ring;
 use super::session::Owner;
 use super::slots::{CACHE_LINE, Descriptor};
-use crate::atomic::compiler_fence;
+use crate::atomic::{AtomicU16, compiler_fence};
 use crate::frame::refusal;
 use crate::{Burst, LinkKind, Loss, Losses, MAX_BURST, Packet, Status, checksum, os};
 
@@ -54,7 +54,14 @@ impl Sender {
     pub(super) fn transmit(&mut self, burst: &mut Burst, status: &Status, losses: &mut Losses) {
         let start = self.next;
         let count = burst.len().min(usize::from(WINDOW) - 1) as u16;
-        self.ring.prefetch_head();
+        if let Owner::Peer = self.owner {
+            self.ring.prefetch_head();
+        }
+        // The counter is claimed beside the descriptors. In a longer burst the receiver's polling
+        // would only take it back.
+        if count == 1 {
+            os::prefetch_write(std::ptr::from_ref(self.counter()).cast());
+        }
         self.ring.slots().lines(start, count).for_each(os::prefetch_write);
         // One more than is needed, so that each frame can ask for the lines of the next.
         self.note_offers(count + 1);
@@ -156,8 +163,8 @@ impl Sender {
                 break;
             }
             let Some(span) = region.part(offer.offset, len) else { break };
-            slots.describe(next, len as u32, false);
             span.write(bytes);
+            slots.describe(next, len as u32, false);
             next = next.wrapping_add(1);
             if len > CACHE_LINE && next != self.noted {
                 region
@@ -203,12 +210,17 @@ impl Sender {
         true
     }
 
+    #[inline(always)]
+    fn counter(&self) -> &AtomicU16 {
+        match self.owner {
+            Owner::Us { .. } => self.ring.head(),
+            Owner::Peer => self.ring.tail(),
+        }
+    }
+
     #[inline]
     fn publish(&self) {
-        match self.owner {
-            Owner::Us { .. } => self.ring.head().store(self.next, Release),
-            Owner::Peer => self.ring.tail().store(self.next, Release),
-        }
+        self.counter().store(self.next, Release);
         // The receiver makes up for the lack of a real fence: see its `SETTLING`.
         compiler_fence(SeqCst);
     }

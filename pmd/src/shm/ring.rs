@@ -26,8 +26,6 @@ const INLINE: usize = 120;
 /// A TCP window of 512 KiB fits with room to spare, at any usual MTU.
 const BULK: u32 = 1 << 20;
 const LINE: usize = 64;
-/// The bytes of a frame that share a line with its label.
-const FIRST_LINE: usize = LINE - offset_of!(Slot, frame);
 /// Bulk frames start as far into a cache line as they do in a pool buffer, so copies are aligned.
 const SKEW: usize = 12;
 /// How far ahead a writer starts to take cache lines back from the reader.
@@ -249,15 +247,7 @@ impl Writer {
                         .cast::<[u8; GRH_LEN]>()
                         .write(route.to_grh(frame.len() as u16));
                 }
-                // The line that the reader polls is written last, in one go with its label.
-                let polled = if label.fills_slot() { FIRST_LINE } else { 0 };
-                place
-                    .add(polled)
-                    .copy_from_nonoverlapping(frame.as_ptr().add(polled), frame.len() - polled);
-                if polled > 0 {
-                    std::sync::atomic::compiler_fence(Release);
-                    place.copy_from_nonoverlapping(frame.as_ptr(), FIRST_LINE);
-                }
+                place.copy_from_nonoverlapping(frame.as_ptr(), frame.len());
             }
             match first {
                 None => first = Some(label),

@@ -151,10 +151,11 @@ impl Ports {
     /// The slot bound to `port` at `address`.
     #[inline(always)]
     pub(super) fn find(&self, address: IpAddr, port: u16) -> Option<u32> {
-        let mut place = self.position(port);
+        // A search is not worth its set-up among a few.
+        let mut place = if self.bound.len() > 8 { self.position(port) } else { 0 };
         loop {
-            let (endpoint, slot) = self.bound.get(place).filter(|(it, _)| it.port == port)?;
-            if endpoint.covers(address) {
+            let (endpoint, slot) = self.bound.get(place).filter(|(it, _)| it.port <= port)?;
+            if endpoint.port == port && endpoint.covers(address) {
                 return Some(*slot);
             }
             place += 1;

@@ -1,6 +1,6 @@
 //! `pollwire compare`.
 
-use std::fs;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -41,6 +41,6 @@ pub(crate) fn run(Arguments { old, new, threshold }: Arguments) -> Result<(), Fa
 
 fn read(path: &Path) -> Result<Results, Failure> {
     let unusable = |why: String| Failure::usage(format!("cannot use {}: {why}", path.display()));
-    let bytes = fs::read(path).map_err(|error| unusable(error.to_string()))?;
-    Results::read(&bytes).map_err(|error| unusable(error.to_string()))
+    let file = File::open(path).map_err(|error| unusable(error.to_string()))?;
+    Results::read(file).map_err(|error| unusable(error.to_string()))
 }

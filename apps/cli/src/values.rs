@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pollwire_perf::{Mode, Proto};
-use pollwire_stack::IpNet;
+use pollwire_stack::{IpNet, MAX_CORES};
 
-/// No machine has a core with a higher number.
-const HIGHEST_CORE: usize = 1 << 16;
 /// About three years, which keeps every sum of nanoseconds in range.
 const LONGEST: Duration = Duration::from_secs(100_000_000);
 
@@ -25,15 +23,21 @@ pub(crate) fn mode() -> impl TypedValueParser<Value = Mode> {
 }
 
 /// `0,2,4-7`, as `taskset` takes them.
-pub(crate) fn cores(text: &str) -> Result<List<usize>, &'static str> {
+pub(crate) fn cores(text: &str) -> Result<List<usize>, String> {
+    // `bench` can list the cores of both ends.
+    const MOST: usize = 2 * MAX_CORES;
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-        (first <= last && last - first < HIGHEST_CORE).then_some(first..=last)
+        (first <= last).then_some(first..=last)
     };
     let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
     let ranges = ranges.ok_or("write core numbers and ranges, as in 2 or 0,2,4-7")?;
-    Ok(List(ranges.into_iter().flatten().collect()))
+    let cores: Vec<_> = ranges.into_iter().flatten().take(MOST + 1).collect();
+    if cores.len() > MOST {
+        return Err(format!("list at most {MAX_CORES} cores for each end"));
+    }
+    Ok(List(cores))
 }
 
 pub(crate) fn cidr(text: &str) -> Result<IpNet, &'static str> {

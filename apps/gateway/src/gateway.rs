@@ -34,6 +34,8 @@ impl Gateway {
         let mut setup = runtime::Config::new(sources.config.ports.clone(), sources.compose()?);
         setup.cores = startup.cores.unwrap_or(setup.cores);
         setup.buffers = startup.buffers;
+        // Its one socket is the DHCP relay's.
+        (setup.limits.sockets.connections, setup.limits.sockets.udp_sockets) = (0, 1);
         setup.idle = idle.unwrap_or(startup.idle);
         let relay = Arc::new(Relay::default());
         let (theirs, plan) = (relay.clone(), setup.plan.clone());

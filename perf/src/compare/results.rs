@@ -2,16 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::{self, Read};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
 use crate::report::FORMAT;
+
+/// Room for some 30,000 results.
+const LONGEST_FILE: usize = 32 << 20;
+
+/// A result takes a hundred times its length to parse, at worst. A real one is about 1 KiB.
+const LONGEST_RESULT: usize = 1 << 20;
 
 /// Why a file of results cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it all")]
 pub enum ReadError {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("it is longer than {} MiB; keep fewer runs in one file", LONGEST_FILE >> 20)]
+    LongFile,
+    #[error("result {0} is longer than {most} MiB; use the output of `pollwire bench --json`", most = LONGEST_RESULT >> 20)]
+    LongResult(usize),
     #[error("it is not JSON ({0}); save just the standard output of `pollwire bench --json`")]
     Syntax(#[from] serde_json::Error),
     #[error("result {0} is not as `pollwire bench --json` prints it: {1}")]
@@ -90,13 +104,17 @@ pub struct Results {
 }
 
 impl Results {
-    /// Reads a file's contents.
-    pub fn read(bytes: &[u8]) -> Result<Self, ReadError> {
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    /// Reads a file to its end.
+    pub fn read(file: impl Read) -> Result<Self, ReadError> {
+        let mut bytes = Vec::new();
+        if file.take(LONGEST_FILE as u64 + 1).read_to_end(&mut bytes)? > LONGEST_FILE {
+            return Err(ReadError::LongFile);
+        }
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let (mut results, mut number) = (Self::default(), 0);
-        for value in Deserializer::from_str(&text).into_iter() {
+        for value in Deserializer::from_str(&text).into_iter::<&RawValue>() {
             let records = match value? {
-                Value::Array(records) => records,
+                list if list.get().starts_with('[') => serde_json::from_str(list.get())?,
                 record => vec![record],
             };
             for record in records {
@@ -107,7 +125,11 @@ impl Results {
         if results.runs.is_empty() { Err(ReadError::Empty) } else { Ok(results) }
     }
 
-    fn add(&mut self, number: usize, record: Value) -> Result<(), ReadError> {
+    fn add(&mut self, number: usize, record: &RawValue) -> Result<(), ReadError> {
+        if record.get().len() > LONGEST_RESULT {
+            return Err(ReadError::LongResult(number));
+        }
+        let record: Value = serde_json::from_str(record.get())?;
         if let Some(format) = record["format"].as_f64().filter(|&format| format > FORMAT.into()) {
             return Err(ReadError::Newer(number, format));
         }

@@ -12,6 +12,9 @@ use crate::values::{self, List};
 /// The time limit of a stream that is to move a given amount.
 const UNTIL_DONE: Duration = Duration::MAX;
 
+/// Sweeps multiply. This many take over five hours at the default duration.
+const MOST_MEASUREMENTS: usize = 10_000;
+
 /// Measure round trips and throughput
 ///
 /// With no target, it starts its own responder on a second core. With no --proto, it measures UDP
@@ -110,6 +113,12 @@ impl Arguments {
             let paced = mode == Mode::Latency || self.wants_stream();
             for size in each(self.size.as_ref()) {
                 for rate in each(self.rate.as_ref().filter(|_| paced)) {
+                    if workloads.len() == MOST_MEASUREMENTS {
+                        return Err(Failure::usage(format!(
+                            "--proto, --size and --rate make more than {MOST_MEASUREMENTS} measurements; \
+                             shorten the sweeps"
+                        )));
+                    }
                     workloads.push(self.workload(Workload::new(proto, mode), size, rate, cores)?);
                 }
             }

@@ -1,5 +1,6 @@
 //! Child processes that end with the test that started them.
 
+use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -72,6 +73,15 @@ impl Child {
     /// The process id.
     pub fn id(&self) -> u32 {
         self.process.id()
+    }
+
+    /// The processor time of the threads that it has now.
+    pub fn busy_time(&self) -> Duration {
+        let time = |task: fs::DirEntry| {
+            let times = fs::read_to_string(task.path().join("schedstat")).ok()?;
+            times.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        };
+        fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten().filter_map(time).sum()
     }
 
     /// Sends a signal.

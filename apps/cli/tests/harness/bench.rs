@@ -2,15 +2,16 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use pollwire_rig::{Child, Need, Test, output, program};
+use pollwire_rig::{Child, Need, Test, output, program, wait_until};
 use pollwire_stack::runtime::available_cores;
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::support::{
-    POLLWIRE, assert_clean, assert_exits, bench, fabric, pollwire, records, serve,
+    PATIENT, POLLWIRE, assert_clean, assert_exits, bench, fabric, pollwire, records, serve,
 };
 
 pub(crate) const TESTS: &[Test<'static>] = &[
@@ -38,8 +39,12 @@ fn needs_no_flags_and_no_privilege() {
     if rustix::process::geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);
     }
-    let text = output(command.args(["bench", "--duration", "200ms"]));
-    for phrase in ["shm:", "pages", "for the responder", "p99.9", "\nudp ", "\ntcp ", "bit/s"] {
+    let text = output(command.args(["bench", "--duration", "200ms"]).args(PATIENT.split(' ')));
+    let captions = ["Round trip, there and back", "Stream, one way"];
+    for phrase in ["shm:", "pages", "for the responder", "p99.9", "\nudp ", "\ntcp ", "bit/s"]
+        .iter()
+        .chain(&captions)
+    {
         assert!(text.contains(phrase), "no {phrase:?} in\n{text}");
     }
     let on_kernel = output(command.args(["--port", "kernel", "--json"]));
@@ -94,58 +99,74 @@ fn reaches_serve_over_both_families() {
 fn spreads_over_cores() {
     let cores = format!("--cores {},{}", available_cores()[0], available_cores()[1]);
     let (_server, way) = serve(&cores);
-    let load = "--connections 9 --rate 2k --duration 100ms --timeout 10s";
+    let load = "--connections 9 --rate 2k --duration 100ms";
     let found = bench(&format!("198.18.0.2 {way} {cores} {load}"));
     assert_clean(&found, 3);
     assert_eq!(found[0]["sent"].as_u64().unwrap() + found[0]["unsent"].as_u64().unwrap(), 200);
 }
 
-/// Stops `process` for 200 ms, in the middle of the 2 s after `bench` prints its first record.
-fn freeze_during_second_run(bench: &Child, process: &Child) {
-    bench.wait_for("}\n");
-    thread::sleep(Duration::from_millis(900));
-    process.signal(Signal::STOP);
-    thread::sleep(Duration::from_millis(200));
-    process.signal(Signal::CONT);
+/// Waits until `process` has had `work` of processor time, or until `deadline`.
+fn await_work(process: &Child, work: Duration, deadline: Instant) {
+    let enough = process.busy_time() + work;
+    wait_until("it has worked", || process.busy_time() >= enough || Instant::now() > deadline);
+}
+
+/// Measures while one end is stopped for a tenth of the time, and gives the record. A run that
+/// ends before a busy machine has got that far is repeated at twice the length.
+fn with_a_freeze(load: &str, of_sender: bool) -> Value {
+    let (server, way) = serve("");
+    let attempt = |seconds| {
+        let length = Duration::from_secs(seconds);
+        let end = Instant::now() + length;
+        let words = format!("bench 198.18.0.2 {way} {load} --duration {seconds} {PATIENT} --json");
+        let mut bench = Child::spawn(&mut pollwire(&words));
+        // The server sleeps until the load comes.
+        await_work(&server, Duration::from_millis(100), end);
+        let frozen = if of_sender { &bench } else { &server };
+        frozen.signal(Signal::STOP);
+        thread::sleep(length / 10);
+        if !of_sender {
+            await_work(&bench, Duration::from_millis(50), end);
+        }
+        frozen.signal(Signal::CONT);
+        let in_time = Instant::now() < end;
+        assert!(bench.wait().success());
+        in_time.then(|| records(&bench.log()).remove(0))
+    };
+    [2, 4, 8, 16].into_iter().find_map(attempt).expect("no freeze fell inside its run")
 }
 
 fn counts_a_stream_at_its_receiver() {
-    let (server, way) = serve("");
-    let stream = "--proto udp --mode stream --rate 50,100k --duration 2s --json";
-    let mut bench = Child::spawn(&mut pollwire(&format!("bench 198.18.0.2 {way} {stream}")));
-    freeze_during_second_run(&bench, &server);
-    assert!(bench.wait().success());
-    let found = records(&bench.log());
-    assert_clean(&found[..1], 1);
+    assert_clean(&bench("--proto udp --mode stream --rate 50 --duration 500ms"), 1);
+    let found = with_a_freeze("--proto udp --mode stream --rate 100k", false);
     let [sent, received, lost] =
-        ["sent", "received", "lost"].map(|key| found[1][key].as_u64().unwrap());
-    assert!(lost > 5000 && received > 0 && received + lost == sent);
-    assert_eq!(found[1]["rate_met"], false);
+        ["sent", "received", "lost"].map(|key| found[key].as_u64().unwrap());
+    assert!(lost > 5000 && received > 0 && received + lost == sent, "{found}");
+    assert_eq!(found["rate_met"], false);
 }
 
 fn shows_a_freeze_of_either_end() {
-    let (server, way) = serve("");
-    for freeze_sender in [false, true] {
-        let load = "--proto tcp --rate 1,50k --duration 2s --warm-up 0 --timeout 5s --json";
-        let mut bench = Child::spawn(&mut pollwire(&format!("bench 198.18.0.2 {way} {load}")));
-        freeze_during_second_run(&bench, if freeze_sender { &bench } else { &server });
-        assert!(bench.wait().success());
-        let found = records(&bench.log());
-        assert_clean(&found, 2);
-        assert!(found[1]["round_trip_ns"]["p99"].as_u64().unwrap() > 100_000_000);
+    for of_sender in [false, true] {
+        let found = with_a_freeze("--proto tcp --rate 50k --warm-up 0", of_sender);
+        assert!(found["round_trip_ns"]["p99"].as_u64().unwrap() > 100_000_000, "{found}");
+        assert_clean(&[found], 1);
     }
 }
 
 fn says_when_a_rate_is_not_met() {
-    let found = bench("--proto udp --rate 1,1G --duration 260ms --warm-up 0");
-    assert_eq!((&found[0]["rate_met"], &found[1]["rate_met"]), (&true.into(), &false.into()));
-    assert!(found[1]["notes"][0].as_str().unwrap().contains("the rate was not met"));
-    assert!(found[0]["round_trip_ns"]["p99"].is_null());
+    let slow = &bench("--proto udp --rate 1 --duration 260ms --warm-up 0")[0];
+    assert!(slow["rate_met"] == true && slow["round_trip_ns"]["p99"].is_null(), "{slow}");
+    let words = "bench --proto udp --rate 1G --duration 260ms --warm-up 0 --wait 30s --json";
+    let fast = &records(&output(&mut pollwire(words)))[0];
+    assert_eq!(fast["rate_met"], false);
+    assert!(fast["notes"][0].as_str().unwrap().contains("the rate was not met"));
 }
 
 fn prints_what_it_has_when_interrupted() {
-    let mut bench = Child::spawn_until(&mut pollwire("bench --duration 1h --warm-up 0"), "clock");
-    thread::sleep(Duration::from_secs(2));
+    let words = format!("bench --duration 1h --warm-up 0 {PATIENT}");
+    let mut bench = Child::spawn_until(&mut pollwire(&words), "clock");
+    let under_way = bench.busy_time() + Duration::from_secs(1);
+    wait_until("it is measuring", || bench.busy_time() > under_way);
     bench.signal(Signal::INT);
     assert!(bench.wait().success());
     assert!(bench.log().contains("\nudp ") && bench.log().contains("interrupted after"));

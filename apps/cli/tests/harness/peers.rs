@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pollwire_rig::{Child, Namespace, Need, Test, output, program};
 
-use crate::support::{POLLWIRE, assert_clean, assert_exits, records};
+use crate::support::{PATIENT, POLLWIRE, assert_clean, assert_exits, records};
 
 const NEEDS: &[Need] = &[Need::Root, Need::Program("ip"), Need::Program("sockperf")];
 
@@ -47,7 +47,10 @@ fn bench_measures_sockperf() {
         for way in ["--port kernel", "--port tap:wire0 --addr 198.18.0.2/24"] {
             let words = format!("bench 198.18.0.1:11111 {way} --proto {proto} --size 14,1000");
             let mut bench = host.command(POLLWIRE);
-            bench.args(words.split(' ')).args(["--duration", "50ms", "--json"]);
+            bench
+                .args(words.split(' '))
+                .args(["--duration", "50ms", "--json"])
+                .args(PATIENT.split(' '));
             assert_clean(&records(&output(&mut bench)), 2);
         }
     }
@@ -60,7 +63,8 @@ fn kernel_sockets_serve_a_group() {
     let serve = "serve --port kernel --addr 127.0.0.1/8 --addr 198.18.0.1/24 --join 239.1.2.3";
     let mut server = Child::spawn_until(host.command(POLLWIRE).args(serve.split(' ')), "ready");
     let bench = "bench 239.1.2.3 --port kernel --addr 198.18.0.1/24 --duration 50ms --json";
-    assert_clean(&records(&output(host.command(POLLWIRE).args(bench.split(' ')))), 1);
+    let words = bench.split(' ').chain(PATIENT.split(' '));
+    assert_clean(&records(&output(host.command(POLLWIRE).args(words))), 1);
     assert_exits(host.command(POLLWIRE).args(serve.split(' ')), 1, &["port 7", "--echo-port"]);
     assert!(server.stop().success());
 }

@@ -20,9 +20,12 @@ pub(crate) fn records(text: &str) -> Vec<Value> {
     lines.map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// Flags under which a busy machine's delay is taken for neither silence nor loss.
+pub(crate) const PATIENT: &str = "--wait 30s --timeout 30s";
+
 /// Runs a `bench` that must succeed.
 pub(crate) fn bench(words: &str) -> Vec<Value> {
-    records(&output(&mut pollwire(&format!("bench --json --wait 30s {words}"))))
+    records(&output(&mut pollwire(&format!("bench --json {PATIENT} {words}"))))
 }
 
 /// Asserts that there are `count` records, and that in each all messages came back intact.

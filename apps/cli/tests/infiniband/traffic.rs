@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use pollwire_pmd::{IpoibAddress, LinkAddress, OpenOptions, PortSpec};
-use pollwire_rig::{Need, Test, wait_until};
+use pollwire_rig::{Need, Test, fair_time, wait_until};
 use pollwire_scripted_verbs::verbs::*;
 use pollwire_scripted_verbs::{Datagram, Wire};
 use rustix::process::Signal;
@@ -52,11 +52,18 @@ fn talk([one, other]: &[Station; 2]) {
 
 /// Makes a change, and sees traffic flow again in time.
 fn resumes(what: &str, stations: &[Station; 2], change: impl FnOnce()) {
-    let start = Instant::now();
+    let start = fair_time();
     change();
     talk(stations);
-    println!("traffic resumed {:.0?} after {what}", start.elapsed());
-    assert!(start.elapsed() < Duration::from_secs(5));
+    let took = fair_time() - start;
+    println!("traffic resumed {took:.0?} after {what}");
+    assert!(took < Duration::from_secs(5));
+}
+
+/// Counts from now the retries, 250 ms apart, that a busy machine's delays can account for.
+fn excusable_retries() -> impl Fn() -> usize {
+    let (start, fair_start) = (Instant::now(), fair_time());
+    move || start.elapsed().saturating_sub(fair_time() - fair_start).as_millis() as usize / 250
 }
 
 fn is_member(fabric: &Fabric, host: u16, mgid: &str) -> bool {
@@ -176,12 +183,13 @@ fn resumes_after_either_lid_changes() {
         // Lets earlier checks pass, so that the next query is the only one.
         thread::sleep(Duration::from_millis(1200));
         let queries = || peer.card.adapter.counts().path_queries;
-        let (earlier, epoch) = (queries(), peer.status().epoch);
+        let (earlier, epoch, excused) = (queries(), peer.status().epoch, excusable_retries());
         renumber(&mut fabric, &stations, side, lid);
         assert!(peer.describe_path(moved.status().address).contains(&format!("LID {lid:#06x}")));
         assert_eq!(peer.status().epoch, epoch);
-        // A busy machine may make the one query need a second attempt.
-        assert!((1..=2).contains(&(queries() - earlier)), "{} queries", queries() - earlier);
+        // Even a short delay may make the one query need a second attempt.
+        let queries = queries() - earlier;
+        assert!((1..=2 + excused()).contains(&queries), "{queries} queries");
     }
 }
 
@@ -284,10 +292,10 @@ fn follows_an_address_to_a_new_queue_pair_and_host() {
         let before = server.status().address;
         let same = server.stop();
         let card = other_host.map_or(same, |host| Card::new(&fabric, &wire, host));
-        let start = Instant::now();
+        let start = fair_time();
         server = Station::on(card, 2, "", 1);
         client.reaches(&server, 100);
-        assert!(start.elapsed() < Duration::from_secs(5));
+        assert!(fair_time() - start < Duration::from_secs(5));
         assert_ne!(server.status().address, before);
     }
 }
@@ -316,7 +324,7 @@ fn goes_on_while_two_thousand_peers_resolve() {
 
     // With OpenSM stopped, a core that waited for it would not echo.
     manager.signal(Signal::STOP);
-    let (start, mads) = (Instant::now(), adapter.counts().mads);
+    let (start, mads, excused) = (Instant::now(), adapter.counts().mads, excusable_retries());
     for frame in peers.clone().map(arp_request) {
         let datagram = Datagram { frame: &frame, source_qpn: 0x48, ..Datagram::default() };
         wait_until("a receive is posted", || adapter.inject(qpn, &datagram));
@@ -335,7 +343,7 @@ fn goes_on_while_two_thousand_peers_resolve() {
     });
     let (mads, elapsed) = (adapter.counts().mads - mads, start.elapsed());
     println!("2,000 peers took {mads} requests and {elapsed:.0?}");
-    assert!(mads < 2100, "{mads} requests");
+    assert!(mads < 2100 + 16 * excused(), "{mads} requests");
     assert!((mads - 16) as f64 <= elapsed.as_secs_f64() * 2000.0);
 }
 

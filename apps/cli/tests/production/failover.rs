@@ -6,9 +6,9 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use pollwire_rig::{Child, output, program, wait_until};
+use pollwire_rig::{Child, fair_time, output, program, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::machine::{Machine, example};
@@ -19,27 +19,27 @@ const BEYOND: [&str; 2] = ["198.19.0.1", "fd19::1"];
 
 /// When a flow has made progress.
 #[derive(Clone, Default)]
-struct Progress(Arc<Mutex<Vec<Instant>>>);
+struct Progress(Arc<Mutex<Vec<Duration>>>);
 
 impl Progress {
     fn note(&self) {
-        self.0.lock().unwrap().push(Instant::now());
+        self.0.lock().unwrap().push(fair_time());
     }
 
     /// Waits until the flow runs, and gives its longest stall since `start`.
-    fn longest_stall(&self, start: Instant) -> Duration {
+    fn longest_stall(&self, start: Duration) -> Duration {
         let seen = self.0.lock().unwrap().len();
         wait_until("the flow moves", || self.0.lock().unwrap().len() > seen + 10);
         let times = self.0.lock().unwrap();
         let stalls = times.windows(2).filter(|pair| pair[1] > start);
-        stalls.map(|pair| pair[1] - pair[0].max(start)).max().unwrap()
+        stalls.map(|pair| pair[1] - pair[0].max(start)).max().unwrap_or_default()
     }
 }
 
-/// It ends when its namespace's TAP or its reader goes, and after two minutes at the latest.
+/// It ends when its namespace's TAP or its reader goes, and after ten minutes at the latest.
 fn keep_pinging(site: &Site, address: &str) -> Progress {
     let mut ping = site.node.command("timeout");
-    ping.args(["120", "ping", "-n", "-i0.02", address])
+    ping.args(["600", "ping", "-n", "-i0.02", address])
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
     let (mut ping, progress) = (ping.spawn().unwrap(), Progress::default());
@@ -85,8 +85,8 @@ pub(crate) fn keepalived_moves_traffic() {
     let flows =
         [keep_pinging(&site, ROUTER[0]), keep_pinging(&site, ROUTER[1]), keep_transferring(&site)];
     let survive = |event: &str, cause: &mut dyn FnMut()| {
-        flows.iter().for_each(|flow| _ = flow.longest_stall(Instant::now()));
-        let start = Instant::now();
+        flows.iter().for_each(|flow| _ = flow.longest_stall(fair_time()));
+        let start = fair_time();
         cause();
         let stalls = flows.each_ref().map(|flow| flow.longest_stall(start));
         println!("{event}: ping, IPv6 ping and TCP stalled for {stalls:.2?}");
@@ -173,19 +173,18 @@ pub(crate) fn bird_supplies_routes() {
     for (protocol, address) in ["far4", "far6"].into_iter().zip(BEYOND) {
         assert!(!answers(address));
         order("enable", protocol);
-        let start = Instant::now();
+        let start = fair_time();
         wait_until("the route forwards", || answers(address));
-        let learned = start.elapsed();
+        let learned = fair_time() - start;
         site.gateways[0].ctl(&["reload"]);
-        assert!(site.reaches(address));
+        assert!(site.gateways[0].ctl(&["routes"]).contains("learned"));
+        wait_until("it forwards after the reload", || site.reaches(address));
 
         order("disable", protocol);
-        let start = Instant::now();
+        let start = fair_time();
         wait_until("the route goes", || !site.gateways[0].ctl(&["routes"]).contains("learned"));
-        println!(
-            "{address}: forwarded after {learned:.0?}, withdrawn after {:.0?}",
-            start.elapsed()
-        );
-        assert!(learned.max(start.elapsed()).as_secs() < 1 && !site.reaches(address));
+        let withdrawn = fair_time() - start;
+        println!("{address}: forwarded after {learned:.0?}, withdrawn after {withdrawn:.0?}");
+        assert!(learned.max(withdrawn).as_secs() < 1 && !site.reaches(address));
     }
 }

@@ -95,3 +95,23 @@ fn paired_reading(counter: &quanta::Clock) -> (u64, Instant) {
     let (raw, instant, _) = tightest.expect("there were four tries");
     (raw, instant)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Arm's counters run at anything from 1 MHz to 1 GHz, and x86's at the processor's rate.
+    #[test]
+    fn any_counter_frequency_keeps_time_for_years() {
+        let clock = CycleClock::calibrated();
+        for hertz in [1_000_000, 19_200_000, 24_000_000, 121_875_000, 1_000_000_000, 5_700_000_000]
+        {
+            let clock = CycleClock { scale: (1_000_000_000 << 32) / hertz, ..clock.clone() };
+            for seconds in [1, 57 * 3600, 3 * 365 * 86_400] {
+                let (told, real) =
+                    (clock.time_of(clock.origin + seconds * hertz), seconds * 1_000_000_000);
+                assert!(told.abs_diff(real) <= real / 1_000_000, "{told} for {real} at {hertz} Hz");
+            }
+        }
+    }
+}

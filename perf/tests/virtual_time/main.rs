@@ -7,7 +7,7 @@ use std::time::Duration;
 use pollwire_perf::report::Percentiles;
 use pollwire_perf::{Arrivals, Counts, Load, MeasureError, Mode, Outcome, Proto, Workload};
 
-use crate::path::{MICROSECOND, MILLISECOND, run, run_until};
+use crate::path::{Counter, MICROSECOND, MILLISECOND, run, run_on, run_until};
 
 fn workload(proto: Proto, rate: Option<u32>, milliseconds: u64) -> Workload {
     Workload {
@@ -214,4 +214,44 @@ fn more_messages_take_no_more_allocations() {
         };
         assert_eq!(allocations(50), allocations(100), "{proto} {mode} {load:?}");
     }
+}
+
+/// These are the steps of counters at 24 MHz, 1 MHz and 32,768 Hz, some longer than a gap.
+#[test]
+fn rates_are_met_on_a_coarse_counter() {
+    for (step, rate) in
+        [42, 1000, 30_518].into_iter().flat_map(|step| [(step, 3333), (step, 1_000_000)])
+    {
+        let counter = Counter { step, longest_turn: MICROSECOND };
+        let outcome =
+            run_on(counter, u64::MAX, &workload(Proto::Udp, Some(rate), 30), |_| vec![700])
+                .unwrap();
+        let achieved = outcome.counts.received as f64 / outcome.elapsed.as_secs_f64();
+        assert!(
+            (achieved / f64::from(rate) - 1.0).abs() < 0.01,
+            "{achieved} for {rate}, by {step}"
+        );
+    }
+}
+
+#[test]
+fn totals_stay_exact_for_a_year() {
+    const SECOND: u64 = 1000 * MILLISECOND;
+    const YEAR: u64 = 365 * 86_400;
+    let counter = Counter { step: 1, longest_turn: 1000 * SECOND };
+    let (timeout, patience) = (Duration::from_secs(3000), Duration::from_secs(3000));
+    let workload = Workload { timeout, patience, ..workload(Proto::Tcp, None, 1000 * YEAR) };
+    let outcome = run_on(counter, u64::MAX, &workload, |_| vec![1000 * SECOND]).unwrap();
+    let Counts { sent, received, .. } = outcome.counts;
+    assert_eq!((sent, received, outcome.elapsed.as_secs()), (YEAR / 1000, YEAR / 1000, YEAR));
+    assert_close(round_trips(&outcome).mean, 1000 * SECOND);
+
+    // And with as many samples as ten million a second leave in that time.
+    let mut histogram = outcome.latencies.unwrap().warm_up;
+    for nanoseconds in [500, 999_500] {
+        histogram.record_n(nanoseconds, 5_000_000 * YEAR).unwrap();
+    }
+    let times = Percentiles::of(&histogram);
+    assert_eq!(times.samples, 10_000_000 * YEAR);
+    assert_close(times.mean, 500_000);
 }

@@ -24,16 +24,24 @@ pub(crate) struct Passing<'a> {
     pub(crate) clock: &'a Cell<u64>,
 }
 
-struct Virtual(Rc<Cell<u64>>);
+/// How finely time is told, and how far it can move in one turn, in nanoseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Counter {
+    pub(crate) step: u64,
+    pub(crate) longest_turn: u64,
+}
+
+struct Virtual(Rc<Cell<u64>>, Counter);
 
 impl Clock for Virtual {
     fn now(&self) -> u64 {
-        self.0.get()
+        self.0.get() / self.1.step * self.1.step
     }
 }
 
 struct Path<F> {
     fate: F,
+    counter: Counter,
     clock: Rc<Cell<u64>>,
     sent: u64,
     flows: usize,
@@ -60,9 +68,20 @@ pub(crate) fn run_until(
     workload: &Workload,
     fate: impl FnMut(Passing<'_>) -> Vec<u64>,
 ) -> Result<Outcome, MeasureError> {
+    run_on(Counter { step: 1, longest_turn: MICROSECOND }, interrupt_at, workload, fate)
+}
+
+/// As [`run_until`], with time kept by `counter`.
+pub(crate) fn run_on(
+    counter: Counter,
+    interrupt_at: u64,
+    workload: &Workload,
+    fate: impl FnMut(Passing<'_>) -> Vec<u64>,
+) -> Result<Outcome, MeasureError> {
     let (clock, interrupt) = (Rc::new(Cell::new(0)), Arc::<AtomicBool>::default());
     let mut path = Path {
         fate,
+        counter,
         clock: clock.clone(),
         sent: 0,
         flows: 0,
@@ -74,7 +93,7 @@ pub(crate) fn run_until(
         interrupt_at,
     };
     let target = "198.18.0.2:7".parse().unwrap();
-    measure(&mut path, &Virtual(clock), workload, target, &Cues::new(1, interrupt))
+    measure(&mut path, &Virtual(clock, counter), workload, target, &Cues::new(1, interrupt))
 }
 
 impl<F: FnMut(Passing<'_>) -> Vec<u64>> Path<F> {
@@ -102,7 +121,7 @@ impl<F: FnMut(Passing<'_>) -> Vec<u64>> Transport for Path<F> {
     fn turn(&mut self) -> bool {
         let next = self.returning.keys().next().map_or(u64::MAX, |key| key.0);
         let now = self.clock.get();
-        self.clock.set(next.clamp(now + 1, now + MICROSECOND));
+        self.clock.set(next.clamp(now + 1, now + self.counter.longest_turn));
         self.interrupt.store(now >= self.interrupt_at, Ordering::Relaxed);
         true
     }

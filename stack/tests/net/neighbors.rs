@@ -120,13 +120,15 @@ fn a_dead_host_is_reported_unreachable_and_found_once_it_is_back() {
 
 #[test]
 fn two_thousand_live_hosts_resolve_in_two_seconds_beside_fifty_dead() {
-    let mut lab = Lab::new(topology());
-    let dead: HashSet<_> = (0..50).map(|n| nth("198.18.1.0", n)).collect();
-    lab.alive = Box::new(move |host| (!dead.contains(&host)).then_some(0));
-    (0..2050).for_each(|n| lab.send(LAN, &Ip::udp(ip("198.19.0.2"), nth("198.18.1.0", n), 64, n)));
-    lab.wait(2000);
-    assert_eq!(lab.cores[0].neighbors(0).count(), 2000);
-    lab.finish();
+    for (source, first) in [("198.19.0.2", "198.18.1.0"), ("fd01::2", "fd00::1:0")] {
+        let mut lab = Lab::new(topology());
+        let dead: HashSet<_> = (0..50).map(|n| nth(first, n)).collect();
+        lab.alive = Box::new(move |host| (!dead.contains(&host)).then_some(0));
+        (0..2050).for_each(|n| lab.send(LAN, &Ip::udp(ip(source), nth(first, n), 64, n)));
+        lab.wait(2000);
+        assert_eq!(lab.cores[0].neighbors(0).count(), 2000);
+        lab.finish();
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod cores;
+mod crowds;
 mod datagrams;
 mod defects;
 mod exchange;

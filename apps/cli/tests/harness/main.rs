@@ -2,10 +2,13 @@
 
 mod bench;
 mod compare;
+mod limits;
 mod peers;
 mod reports;
 mod support;
 
 fn main() {
-    pollwire_rig::run(&[bench::TESTS, peers::TESTS, reports::TESTS, compare::TESTS].concat())
+    pollwire_rig::run(
+        &[bench::TESTS, peers::TESTS, reports::TESTS, compare::TESTS, limits::TESTS].concat(),
+    )
 }

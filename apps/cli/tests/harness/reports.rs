@@ -21,6 +21,7 @@ fn a_log_holds_every_sample() {
     let found = bench(&format!("--duration 100ms --hlog {}", folder.path().display()));
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
     let log = fs::read(folder.path().join("002-tcp-64.hlog")).unwrap();
+    assert!(String::from_utf8_lossy(&log).contains("whole round trips in nanoseconds"));
     let mut total = Histogram::<u64>::new(3).unwrap();
     for entry in IntervalLogIterator::new(&log) {
         if let LogEntry::Interval(interval) = entry.unwrap() {
@@ -39,6 +40,7 @@ fn the_page_stands_alone() {
     output(sweep.arg(&file).args(["--label", "</title><script>alert(1)</script> & co"]));
     let page = fs::read_to_string(file).unwrap();
     assert!(page.contains("<h1>&lt;/title&gt;&lt;script&gt;alert(1)&lt;/script&gt; &amp; co</h1>"));
+    assert!(page.contains("Round trip, there and back") && page.contains(">round trip<"));
     for plot in ["Latency by percentile", "Latency against load", "Latency over time"] {
         assert!(page.contains(&format!("<title>{plot}")), "no {plot}");
     }

@@ -2,18 +2,24 @@
 
 use std::net::{TcpStream, UdpSocket};
 
-use pollwire_rig::{Child, Namespace, Test, output};
+use pollwire_rig::{Child, Namespace, Need, Test, output, wait_until};
 use rustix::process::Signal;
 
 use crate::checks::{PATIENCE, exchange};
 use crate::site::POLLWIRE;
 use crate::{HOSTS, MEGABYTE};
 
+const PRIVILEGES: &[Need] =
+    &[HOSTS[0], HOSTS[1], Need::Program("prlimit"), Need::Program("setpriv")];
+
 pub(crate) const TESTS: &[Test<'_>] = &[
     ("serve::on_tap", HOSTS, || serves("tap:wire")),
     ("serve::on_xdp", HOSTS, || serves("xdp:ours")),
     ("bench::on_tap", HOSTS, || measures("tap:wire")),
     ("bench::on_xdp", HOSTS, || measures("xdp:ours")),
+    ("tap::survives_a_hundred_flaps", HOSTS, || survives_flaps("tap:wire")),
+    ("xdp::survives_a_hundred_flaps", HOSTS, || survives_flaps("xdp:ours")),
+    ("xdp::explains_a_small_memlock_limit", PRIVILEGES, xdp_explains_a_small_memlock_limit),
     ("xdp::lets_go_when_killed", HOSTS, xdp_lets_go_when_killed),
     ("xdp::refuses_a_port_of_a_bridge", HOSTS, xdp_refuses_a_port_of_a_bridge),
 ];
@@ -63,13 +69,39 @@ fn measures(port: &str) {
     let _responder = Child::spawn_until(host.command(POLLWIRE).args(kernel), "ready");
     let mut bench = host.command(POLLWIRE);
     bench.args(["bench", "198.18.0.1", "--port", port, "--addr", "198.18.0.2/24"]);
-    let report = output(bench.args(["--duration", "200ms", "--json"]));
+    let report = output(bench.args(["--duration", "200ms", "--wait", "30s", "--json"]));
     let received =
         |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["received"].as_u64();
     assert!(
         report.lines().count() == 3 && report.lines().all(|line| received(line) > Some(0)),
         "{report}"
     );
+}
+
+/// Linux forgets its neighbors at each, so both ends have to answer again.
+fn survives_flaps(port: &str) {
+    let host = host(port);
+    let mut server = serve(&host, port);
+    host.sh("echo 10 > /proc/sys/net/ipv4/neigh/wire/retrans_time_ms");
+    let mut ping = host.command("ping");
+    ping.args(["-n", "-c1", "-W0.02", "198.18.0.2"]);
+    for _ in 0..100 {
+        host.sh("ip link set wire down; ip link set wire up");
+        wait_until("it answers", || ping.output().unwrap().status.success());
+    }
+    assert!(server.stop().success());
+}
+
+fn xdp_explains_a_small_memlock_limit() {
+    let host = host("xdp:ours");
+    let mut command = host.command("prlimit");
+    command.args(["--memlock=65536", "setpriv", "--bounding-set=-ipc_lock", POLLWIRE]);
+    let mut server =
+        Child::spawn(command.args(["serve", "--port", "xdp:ours", "--addr", "198.18.0.2/24"]));
+    assert_eq!(server.wait().code(), Some(1));
+    for part in ["the port locks 6144 KiB", "`ulimit -l` allows 64", "CAP_IPC_LOCK"] {
+        assert!(server.log().contains(part), "no {part:?}");
+    }
 }
 
 fn xdp_lets_go_when_killed() {

@@ -2,12 +2,13 @@
 
 mod checks;
 mod endpoints;
+mod idle;
 mod site;
 
 use std::env;
 use std::process::Command;
 
-use pollwire_rig::{Need, Test, output, workspace};
+use pollwire_rig::{Need, Test, fair_time, output, wait_until, workspace};
 
 use crate::site::{Edge, Layout, Site};
 
@@ -45,7 +46,7 @@ const IN_THE_GUEST: &[Test<'_>] = &[
 fn main() {
     match env::var_os("RXE_GUEST") {
         Some(_) => pollwire_rig::run(IN_THE_GUEST),
-        None => pollwire_rig::run(&[TESTS, endpoints::TESTS].concat()),
+        None => pollwire_rig::run(&[TESTS, endpoints::TESTS, idle::TESTS].concat()),
     }
 }
 
@@ -60,7 +61,8 @@ fn on_two_cores(edge: Edge) {
     checks::everything(&site, 10 * MEGABYTE);
     // Order holds while a peer's queue pair stays the same. A gateway's first announcements pull its
     // peers onto one, and it takes up to 2.7 s to finish those and spread the peers again.
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    let start = fair_time();
+    wait_until("the peers have settled", || (fair_time() - start).as_secs() >= 3);
     checks::flows_keep_their_order(&site);
     site.stop();
 }

@@ -3,6 +3,7 @@
 mod capture;
 mod changes;
 mod lab;
+mod limits;
 mod sockets;
 mod station;
 mod views;
@@ -33,5 +34,6 @@ fn main() {
         ("capture::tshark_reads_what_the_filter_chose", TSHARK, capture::filtered),
         ("capture::tshark_reads_one_vlan_from_a_pipe", TSHARK, capture::vlan),
         ("capture::a_slow_reader_misses_copies_and_traffic_goes_on", &[], capture::slow_reader),
+        ("limits::a_gateway_under_a_memory_cap_refuses_and_goes_on", &[], limits::refusals),
     ])
 }

@@ -13,12 +13,12 @@ use rustix::process::Signal;
 
 use crate::lab::{Gateway, Lab, RIGHT, interface, route, unique};
 
-const METRICS: &str = "metrics = '127.0.0.1:0'";
+pub(crate) const METRICS: &str = "metrics = '127.0.0.1:0'";
 
 /// A name that would break any format that took it as it is.
 pub(crate) const AWKWARD: &str = "a\"} 1\nb\\ é";
 
-fn connect(gateway: &Gateway) -> TcpStream {
+pub(crate) fn connect(gateway: &Gateway) -> TcpStream {
     let log = gateway.process.log();
     let (_, rest) = log.split_once("http://").unwrap();
     TcpStream::connect(rest.split('/').next().unwrap()).unwrap()

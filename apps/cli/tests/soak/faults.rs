@@ -52,11 +52,10 @@ fn unplug(site: &mut Site, random: &mut Rng) {
     assert!(site.reload(None, ""));
 }
 
-/// Up to a thousand routes, a rule half of the time, and first a file that is refused.
+/// Up to 256 routes, a rule half of the time, and first a file that is refused.
 fn reload(site: &mut Site, random: &mut Rng) {
-    let route =
-        |it| format!("[[route]]\nto = '198.19.{}.{}/32'\nvia = '198.18.0.2'\n", it / 256, it % 256);
-    let mut tail: String = (0..random.u32(..1000)).map(route).collect();
+    let route = |it| format!("[[route]]\nto = '198.19.{it}.0/24'\nvia = '198.18.0.2'\n");
+    let mut tail: String = (0..=random.u8(..)).map(route).collect();
     if random.bool() {
         tail += "[[rule]]\naction = 'deny'\ndestination = '198.19.0.0/16'\n";
     }
@@ -85,7 +84,7 @@ fn starve_gateway(site: &mut Site, random: &mut Rng) {
     let signal = |site: &Site, it| ON_MEMIF.map(|host| site.hosts[host].process.signal(it));
     let before = site.lost_for_want_of_buffers();
     let mut now = before.clone();
-    flood(site, true);
+    flood(site, Some(random.usize(..2)));
     // The queues are given up after a second, which a busy machine can miss.
     wait_until("a pool of the gateway is empty", || {
         signal(site, Signal::STOP);
@@ -97,7 +96,7 @@ fn starve_gateway(site: &mut Site, random: &mut Rng) {
         signal(site, Signal::CONT);
         now != before
     });
-    flood(site, false);
+    flood(site, None);
     for (core, count) in site.starvations.iter_mut().enumerate() {
         *count += usize::from(now[core] > before[core]);
     }

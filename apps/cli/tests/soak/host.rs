@@ -50,8 +50,9 @@ pub(crate) struct Orders {
     pub(crate) round: u64,
     /// To finish the streams that are open, and send nothing more.
     pub(crate) rest: bool,
-    /// To send without pause to the `memif` hosts, and to addresses that nobody has.
-    pub(crate) flood: bool,
+    /// To send without pause to the `memif` hosts, and to addresses that nobody has: over IPv4
+    /// if 0, and IPv6 if 1.
+    pub(crate) flood: Option<usize>,
     /// To take every buffer of its own pool.
     pub(crate) hoard: bool,
 }

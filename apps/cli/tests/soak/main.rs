@@ -11,8 +11,8 @@ mod site;
 mod usage;
 
 use std::collections::BTreeMap;
-use std::env;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use pollwire_rig::Need;
 
@@ -35,7 +35,7 @@ fn seed() -> u64 {
 }
 
 fn soak() {
-    let length = env::var("POLLWIRE_SOAK").unwrap_or("10s".into());
+    let length = env::var("POLLWIRE_SOAK").unwrap_or("15s".into());
     let length = humantime::parse_duration(&length).expect("POLLWIRE_SOAK is a time, such as 20m");
     let (mut site, mut random) = (Site::build(), fastrand::Rng::with_seed(seed()));
     let mut resumptions = BTreeMap::<_, Vec<_>>::new();
@@ -60,6 +60,8 @@ fn soak() {
     let start = Instant::now();
     site.rest();
     go_through_faults(&mut site, Duration::ZERO);
+    // Sockets give their pages back after a second.
+    thread::sleep(Duration::from_millis(1200));
     let at_first = site.usage();
     println!("\n{:>5.0?}  {at_first}", start.elapsed());
     loop {

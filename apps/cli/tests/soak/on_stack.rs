@@ -22,6 +22,8 @@ pub(crate) fn start(own: usize, port: &str) -> Runtime<()> {
         Config::endpoint(port.parse().unwrap(), &prefixes, &addresses(own, 1)).unwrap();
     let cores = available_cores();
     config.cores = vec![cores[own % cores.len()]];
+    // So few that a leak of connections would soon stop the traffic.
+    config.limits.sockets.connections = 128;
     Runtime::start(config, move |core| work(core, own)).unwrap()
 }
 
@@ -56,8 +58,8 @@ fn work(core: &mut Core, own: usize) {
             _ = echo.reply(core, &room[..len], &arrival);
         }
         clients.iter_mut().for_each(|client| client.work(core, &mut random, &mut room));
-        if orders.flood {
-            flood(core, echo);
+        if let Some(family) = orders.flood {
+            flood(core, echo, family);
         }
 
         full = full.max(free);
@@ -83,10 +85,10 @@ fn echo_stream(core: &mut Core, stream: TcpStream, room: &mut [u8]) -> Result<()
     }
 }
 
-fn flood(core: &mut Core, socket: UdpSocket) {
+fn flood(core: &mut Core, socket: UdpSocket, family: usize) {
     const DISCARD: u16 = 9;
-    let nobody = (100..104).map(|station| addresses(LINUX, station)[0]);
-    for address in ON_MEMIF.map(|host| addresses(host, 2)[0]).into_iter().chain(nobody) {
+    let nobody = (100..104).map(|station| addresses(LINUX, station)[family]);
+    for address in ON_MEMIF.map(|host| addresses(host, 2)[family]).into_iter().chain(nobody) {
         for _ in 0..8 {
             _ = socket.send_to(core, &[0; 200], SocketAddr::new(address, DISCARD));
         }

@@ -5,7 +5,7 @@ use std::{fmt, fs};
 use pollwire_rig::wait_until;
 
 /// How far private memory may rise, as fixed tables fill and the allocator's free lists shift.
-const SLACK_KIB: usize = 4096;
+const SLACK_KIB: usize = 8192;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Held {

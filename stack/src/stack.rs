@@ -32,9 +32,9 @@ impl Seat {
     ///
     /// # Panics
     ///
-    /// Unless there are 1 to [`MAX_CORES`] cores.
+    /// Unless there are 1 to [`MAX_CORES`] cores, or just one without the `multicore` feature.
     pub fn group(cores: usize, secret: [u8; 32]) -> Vec<Self> {
-        assert!((1..=MAX_CORES).contains(&cores));
+        assert!((1..=if cfg!(feature = "multicore") { MAX_CORES } else { 1 }).contains(&cores));
         let shared = Shared::new(cores, secret);
         // Folded, so that whoever learns this seed has learned none of the transport's keys.
         let hash_seed =

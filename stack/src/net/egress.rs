@@ -19,38 +19,22 @@ pub(super) fn ethertype_of(address: IpAddr) -> u16 {
 
 impl Network {
     /// Sends a packet of EtherType `kind` that fits `link`, and counts what becomes of it.
-    #[inline(always)]
     pub(super) fn emit(
         &mut self,
         packet: Packet,
         kind: u16,
-        link: Link,
+        Link { id: on, .. }: Link,
         next: Next,
         origin: Origin,
     ) {
-        match next {
-            Next::Neighbor(adjacency) => self.enqueue(packet, kind, link.id, adjacency, origin),
-            _ => self.emit_slowly(packet, kind, link.id, next, origin),
-        }
-    }
-
-    #[inline(never)]
-    fn emit_slowly(
-        &mut self,
-        packet: Packet,
-        kind: u16,
-        on: InterfaceId,
-        next: Next,
-        origin: Origin,
-    ) {
-        let Some(broadcast) = self.ports.get(on.port).map(|port| port.status.broadcast) else {
+        let Some(broadcast) = self.ports.get(on.port).map(|port| &port.status.broadcast) else {
             return self.drop_packet(origin, Discard::LinkDown, &packet);
         };
         match next {
             Next::Neighbor(adjacency) => self.enqueue(packet, kind, on, adjacency, origin),
             Next::Unresolved(address) => self.hold(packet, Hop { interface: on, address }, origin),
             Next::Group(group) => self.emit_to(packet, kind, on, &broadcast.for_group(group)),
-            Next::Broadcast => self.emit_to(packet, kind, on, &broadcast),
+            Next::Broadcast => self.emit_to(packet, kind, on, &{ *broadcast }),
         }
     }
 
@@ -69,7 +53,7 @@ impl Network {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(feature = "std", inline(always))]
     pub(super) fn enqueue(
         &mut self,
         mut packet: Packet,

@@ -190,6 +190,10 @@ impl Network {
 
     /// Says on one link that we have joined or left `group`.
     fn report(&mut self, interface: &Interface, group: IpAddr, joined: bool) {
+        // Only UDP sockets and IPv6 have groups to report.
+        if !cfg!(any(feature = "udp", feature = "ipv6")) {
+            return;
+        }
         let fits = |ours: &IpAddr| if group.is_ipv4() { ours.is_ipv4() } else { is_scoped(*ours) };
         let source = self.addresses_on(interface).find(fits);
         let (Some(source), Some(link)) = (source, self.link(interface.id)) else { return };

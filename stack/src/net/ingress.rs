@@ -20,9 +20,11 @@ impl Network {
     #[inline]
     pub(crate) fn receive(&mut self, budget: usize, upper: &mut impl Upper) -> usize {
         let mut done = 0;
-        if self.mailbox.cores() > 1 || !self.loopback.is_empty() {
-            // Half at most, so that talk among ourselves cannot shut the ports out.
+        // Half at most, so that talk among ourselves cannot shut the ports out.
+        if self.cores() > 1 {
             done += self.receive_mail(budget.div_ceil(2), upper);
+        }
+        if !self.loopback.is_empty() {
             done += self.receive_loopback(budget.div_ceil(2) - done, upper);
         }
         for port in self.ports.ids_in_turn() {

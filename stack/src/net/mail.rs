@@ -102,12 +102,12 @@ impl Mailbox {
 
     #[inline]
     pub(crate) fn core(&self) -> usize {
-        self.core
+        if cfg!(feature = "multicore") { self.core } else { 0 }
     }
 
     #[inline]
     pub(super) fn cores(&self) -> usize {
-        self.outboxes.len()
+        if cfg!(feature = "multicore") { self.outboxes.len() } else { 1 }
     }
 
     fn outbox(&mut self, core: usize) -> Option<&mut Outbox> {

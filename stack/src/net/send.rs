@@ -174,7 +174,7 @@ impl Network {
 
     /// Sends a TCP or UDP packet that fits its path, and has room at its front for the IP header.
     /// Its checksums are left to the port.
-    #[inline(always)]
+    #[cfg_attr(feature = "std", inline(always))]
     pub(crate) fn send(&mut self, envelope: Envelope, mut packet: Buffer) {
         let (to, len) = (envelope.destination, packet.len() - envelope.header_len());
         envelope.write(&mut packet, len, HOP_LIMIT, self.next_id() as u16);
@@ -198,7 +198,7 @@ impl Network {
         self.send_by(way, packet, ethertype_of(header.destination), Origin::Ours);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn send_by(&mut self, way: Way, packet: Packet, kind: u16, origin: Origin) {
         match way {
             Way::Out(link, next) => self.emit(packet, kind, link, next, origin),

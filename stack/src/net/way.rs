@@ -38,7 +38,7 @@ fn is_routed(address: IpAddr) -> bool {
 }
 
 impl Network {
-    #[inline(always)]
+    #[inline]
     pub(super) fn way(&mut self, to: IpAddr, flow: impl FnOnce() -> Flow) -> Way {
         match self.ways.get(to) {
             Some((&way, _)) => way,

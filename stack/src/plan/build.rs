@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use pollwire_pmd::ip::protocol;
 
 use super::routes::Routes;
+use super::sort::sort_by_key;
 use super::{
     Hop, Interface, InterfaceId, Item, Leaf, MAX_ADDRESSES, MAX_INTERFACES, MAX_NEXT_HOPS,
     MAX_ROUTES, MAX_RULES, NextHop, Plan, PlanError, Problem, Route, Rule, Sieve, Topology,
@@ -28,7 +29,8 @@ impl Plan {
         within("routes", topology.routes.len(), MAX_ROUTES, Item::Route)?;
         within("rules", topology.rules.len(), MAX_RULES, Item::Rule)?;
 
-        if topology.forwarding && !cfg!(feature = "forwarding") {
+        let can_forward = cfg!(feature = "forwarding");
+        if !can_forward && (topology.forwarding || !topology.rules.is_empty()) {
             return Err(Problem::NotBuilt("forwarding").at(Item::Interface(0)));
         }
 
@@ -45,17 +47,17 @@ impl Plan {
             require(before.is_none(), || Problem::SameAddress(neighbor.address)).map_err(at)?;
             statics.push((hop, neighbor.link));
         }
-        statics.sort_unstable_by_key(|&(hop, _)| hop);
+        sort_by_key(&mut statics, |&(hop, _)| hop);
         for (index, route) in topology.routes.iter().enumerate() {
             draft.add_route(index, route)?;
         }
-        for (index, rule) in topology.rules.iter().enumerate() {
+        for (index, rule) in topology.rules.iter().enumerate().filter(|_| can_forward) {
             draft.check_rule(rule).map_err(|problem| problem.at(Item::Rule(index)))?;
         }
 
         let Draft { prefixes, leaves, hops, own_last_bytes, .. } = draft;
         let routes = Routes::new(prefixes.into_iter().collect(), leaves);
-        topology.interfaces.sort_unstable_by_key(|interface| interface.id);
+        sort_by_key(&mut topology.interfaces, |interface| interface.id);
         let places = places_of(&topology.interfaces);
         let mut plan =
             Self { topology, places, routes, hops, statics, sieve: None, own_last_bytes };

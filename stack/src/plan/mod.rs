@@ -11,6 +11,7 @@ mod ranges;
 mod routes;
 mod rules;
 mod sieve;
+mod sort;
 mod topology;
 
 use alloc::vec::Vec;

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use super::InterfaceId;
 use super::ranges::{Key, Ranges};
+use super::sort::sort_by_key;
 
 /// A [`Target`](super::Target) as the table stores it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,7 +49,7 @@ impl Default for Routes {
 impl Routes {
     /// Each of `prefixes` has a place in `leaves`. Addresses in none of them get the first leaf.
     pub(super) fn new(mut prefixes: Vec<(IpNet, u32)>, leaves: Vec<Leaf>) -> Self {
-        prefixes.sort_unstable_by_key(|&(prefix, _)| prefix);
+        sort_by_key(&mut prefixes, |&(prefix, _)| prefix);
         let (ipv4, ipv6) = prefixes.split_at(prefixes.partition_point(|it| it.0.addr().is_ipv4()));
         Self { ipv4: Ranges::new(&flatten(ipv4)), ipv6: Ranges::new(&flatten(ipv6)), leaves }
     }
@@ -57,6 +58,7 @@ impl Routes {
     pub(super) fn find(&self, destination: IpAddr, last: &mut LastRoute) -> Leaf {
         match destination {
             IpAddr::V4(address) => self.find_in(&self.ipv4, address.to_bits(), &mut last.ipv4),
+            IpAddr::V6(_) if !cfg!(feature = "ipv6") => Leaf::Nowhere,
             IpAddr::V6(address) => self.find_in(&self.ipv6, address.to_bits(), &mut last.ipv6),
         }
     }

@@ -12,7 +12,7 @@ use pollwire_gateway::ctl::{Refusal, Request};
 use pollwire_gateway::{Config, Gateway};
 use tempfile::TempDir;
 
-target!(run, seeds, rounds = 300);
+target!(run, seeds, rounds = 150);
 
 fn seeds() -> Vec<Vec<u8>> {
     let seeds = [

@@ -17,7 +17,7 @@ use packets::{DONT_FRAGMENT, Ip, MORE, ip};
 use pollwire_fuzz::{Input, noise, target};
 use pollwire_pmd::ip::{ethertype, protocol};
 use pollwire_pmd::{Flags, checksum};
-use site::{DENIED_PORT, OPEN_PORT, Site, address, flags};
+use site::{CLOSED_PORT, OPEN_PORT, Site, address, flags};
 
 target!(run, noise, rounds = 100);
 
@@ -89,7 +89,7 @@ fn kind_of(v6: bool) -> u16 {
 /// Has the application send a datagram.
 fn speak(site: &mut Site, input: &mut Input, spares_socket: bool) {
     let v6 = input.bool();
-    let to = (address(input, v6), if spares_socket { DENIED_PORT } else { OPEN_PORT });
+    let to = (address(input, v6), if spares_socket { CLOSED_PORT } else { OPEN_PORT });
     let payload = vec![7; input.pick(&[0, 100, 1472, 5000])];
     let _ = site.socket.send_to(&mut site.lab.cores[0], &payload, to.into());
 }
@@ -101,7 +101,7 @@ fn any_packet(site: &mut Site, input: &mut Input) {
     let mut packet = match input.below(8) {
         0 | 1 => Ip::udp(from, to, len, 0),
         2 => {
-            let port = input.pick(&[DENIED_PORT, OPEN_PORT, 0]);
+            let port = input.pick(&[CLOSED_PORT, OPEN_PORT, 0]);
             let header = [5000, port, input.pick(&[8, 0, 7, 9]), 0].map(u16::to_be_bytes);
             Ip::new(from, to, protocol::UDP, header.concat(), 6)
         }

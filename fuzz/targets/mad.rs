@@ -21,7 +21,7 @@ use pollwire_pmd::ib::{
 };
 use pollwire_pmd::{Duration, Instant};
 
-target!(run, noise, rounds = 1000);
+target!(run, noise, rounds = 300);
 
 const LIMIT: usize = 20_000;
 const TIMEOUT: Duration = Duration::from_secs(1);

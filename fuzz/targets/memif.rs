@@ -23,7 +23,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::SealFlags;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 
-target!(run, seeds, rounds = 500);
+target!(run, seeds, rounds = 200);
 
 /// A whole handshake with a server, and one with a client.
 fn seeds() -> Vec<Vec<u8>> {

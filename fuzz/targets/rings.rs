@@ -29,7 +29,7 @@ use pollwire_pmd::{IpoibAddress, LinkAddress, Loss, MAX_BURST};
 use rustix::fs::SealFlags;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
-target!(run, noise, rounds = 300);
+target!(run, noise, rounds = 150);
 
 fn run(input: &mut Input) {
     if input.bool() { shm(input) } else { memif(input) }

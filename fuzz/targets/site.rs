@@ -8,7 +8,7 @@ use pollwire_pmd::checksum::{self, Sum};
 use pollwire_pmd::ip::{Outline, ethertype, protocol};
 use pollwire_pmd::{Checksum, Flags, LinkKind};
 use pollwire_stack::plan::{Action, Interface, InterfaceId, PortId, Rule, Topology};
-use pollwire_stack::{Duration, Limits, SocketLimits, TcpListener, UdpSocket};
+use pollwire_stack::{Duration, IpNet, Limits, SocketLimits, TcpListener, UdpSocket};
 
 use crate::lab::{FABRIC, LAN, Lab, interface, route, topology};
 use crate::packets::{Ip, ip, nth};
@@ -16,7 +16,7 @@ use crate::wire::{Sent, wire};
 
 pub(crate) const VLAN: u16 = 100;
 pub(crate) const OPEN_PORT: u16 = 9;
-pub(crate) const DENIED_PORT: u16 = 53;
+pub(crate) const CLOSED_PORT: u16 = 53;
 const OURS: [[&str; 3]; 2] =
     [["198.18.0.1", "198.19.0.1", "192.0.2.1"], ["fd00::1", "fd01::1", "fd02::1"]];
 
@@ -52,6 +52,24 @@ pub(crate) fn flags(input: &mut Input) -> Flags {
     Flags { header, transport, multicast: input.one_in(16) }
 }
 
+fn rule(input: &mut Input) -> Rule {
+    let v6 = input.bool();
+    let [source, destination] = [(); 2].map(|()| {
+        let len = if v6 { 128 } else { 32 } - input.pick(&[0, 2, 8, 17]);
+        input.one_in(3).then(|| IpNet::new_assert(address(input, v6), len).trunc())
+    });
+    let protocol = input.pick(&[Some(protocol::UDP), Some(protocol::TCP), None]);
+    let ports = input.pick(&[None, Some(CLOSED_PORT..=CLOSED_PORT), Some(OPEN_PORT..=CLOSED_PORT)]);
+    Rule {
+        to: input.one_in(4).then(|| PortId(input.below(2) as u8).into()),
+        source,
+        destination,
+        protocol,
+        destination_ports: protocol.and(ports),
+        ..Rule::any(input.pick(&[Action::Deny, Action::Allow]))
+    }
+}
+
 pub(crate) struct Site {
     pub(crate) lab: Lab,
     pub(crate) socket: UdpSocket,
@@ -70,11 +88,8 @@ impl Site {
         whole.interfaces.push(Interface { id, mtu: Some(1280), ..tagged });
         whole.routes.push(route("203.0.113.0/24", &["198.18.0.8", "198.19.0.8"]));
         whole.routes.push(route("fd03::/64", &["fd00::8"]));
-        if input.one_in(4) {
-            let destination_ports = Some(DENIED_PORT..=DENIED_PORT);
-            whole.rules.push(Rule { destination_ports, ..Rule::any(Action::Deny) });
-            whole.rules[0].protocol = Some(protocol::UDP);
-        }
+        whole.check_sources = input.one_in(4);
+        whole.rules = (0..input.below(16).saturating_sub(10)).map(|_| rule(input)).collect();
         let sockets = SocketLimits { connections: 4, udp_sockets: 1, ..SocketLimits::default() };
         let limits = Limits {
             ports: 2,
@@ -224,18 +239,29 @@ impl Site {
             assert_eq!(interface.id, left_by, "{frame:?}");
         }
         let is_first = outline.fragment.is_none_or(|fragment| fragment.offset == 0);
-        if is_first && outline.protocol == protocol::UDP && !self.whole.rules.is_empty() {
-            assert_ne!(frame.bytes[outline.payload_at + 2..][..2], DENIED_PORT.to_be_bytes());
-        }
+        let port = frame.bytes[outline.payload_at..].get(2..4);
+        let port = port.map(|port| u16::from_be_bytes([port[0], port[1]]));
+        let decisive = self.whole.rules.iter().find(|rule| {
+            rule.to.is_none_or(|it| it == left_by)
+                && rule.source.is_none_or(|it| it.contains(&from))
+                && rule.destination.is_none_or(|it| it.contains(&to))
+                && rule.protocol.is_none_or(|it| it == outline.protocol)
+                && rule
+                    .destination_ports
+                    .as_ref()
+                    .is_none_or(|it| port.is_some_and(|port| it.contains(&port)))
+        });
+        assert!(!is_first || decisive.is_none_or(|it| it.action == Action::Allow), "{frame:?}");
     }
 
-    /// Puts everything back as it was.
+    /// Takes away all that could stop a packet.
     pub(crate) fn mend(&mut self) {
         for wire in &self.lab.wires {
             let mut wire = wire.borrow_mut();
             (wire.up, wire.jammed) = (true, false);
         }
         self.lab.alive = Box::new(|_| Some(0));
+        (self.whole.rules, self.whole.check_sources) = (vec![], false);
         self.lab.apply(self.whole.clone());
     }
 

@@ -48,6 +48,8 @@ struct Conversation {
     acknowledged: TcpSeqNumber,
     /// Where the peer has said that its stream ends.
     ends: Vec<TcpSeqNumber>,
+    /// The numbers of the peer's segments that ran ahead.
+    ahead: Vec<TcpSeqNumber>,
     read: usize,
     written: usize,
 }
@@ -179,6 +181,7 @@ impl Siege {
             return;
         }
         let seq = near(input, talk.marks.0, self.buffer);
+        talk.ahead.extend((seq != talk.marks.0).then_some(seq));
         let base = input.pick(&[talk.acknowledged, talk.acknowledged, talk.marks.1]);
         let ack = near(input, base, 0);
         if (0..=talk.marks.1.0.wrapping_sub(talk.acknowledged.0))
@@ -340,6 +343,12 @@ impl Siege {
 
     fn expect_progress(&mut self, stream: TcpStream) {
         let Ok(before @ 1..) = stream.unacknowledged(self.peer.stack()) else { return };
+        // No earlier segment can reopen a window that one of these has closed (RFC 9293 §3.10.7.4).
+        for seq in std::mem::take(&mut self.conversations[self.at].ahead) {
+            self.acknowledge_all();
+            self.peer.seq = seq;
+            self.peer.post(&self.peer.segment(Plain, &[]));
+        }
         for round in 0..24 {
             self.acknowledge_all();
             let stack = self.peer.stack();

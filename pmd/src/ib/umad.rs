@@ -151,7 +151,7 @@ impl Umad {
     }
 
     /// Passes the MADs that have arrived to `agent`.
-    pub fn receive_into(&self, agent: &mut Agent, now: Instant) {
+    pub(crate) fn receive_into(&self, agent: &mut Agent, now: Instant) {
         self.receive(|from, mad| agent.receive(from, mad, now));
     }
 

@@ -232,6 +232,10 @@ fn gather(slots: Slots<'_>, next: &mut u16, filled: u16, mut frame: Buffer) -> O
     let mut sound = true;
     while *next != filled {
         let piece = slots.descriptor(*next);
+        if piece.continues {
+            // DPDK sets this flag and never clears it, so the slot's next frame would be joined too.
+            slots.describe(*next, piece.len, false);
+        }
         *next = next.wrapping_add(1);
         match slots.span(piece, piece.len as usize) {
             Some(span) if sound && span.len() <= frame.tailroom() => {

@@ -48,15 +48,17 @@ impl Testpmd {
         wait_until(command, || prompts() >= self.commands);
     }
 
-    /// Checks short, full and chained frames on each queue, sleeping for every answer.
+    /// Checks short, full and chained frames on each queue, sleeping for every answer. Short ones
+    /// then go round the whole ring, through the slots that the chains were in.
     ///
     /// Forwarding stops afterwards: DPDK unmaps a lost peer's rings under its own polling core.
     fn echoes(&mut self, end: &mut End) {
         connect([end]);
         self.order("start");
         for queue in 0..end.queues.len() {
-            for (round, len) in [60, 1514, 2048, 2049, 9014].into_iter().enumerate() {
-                let mut sent = Vec::from_iter((0..8).map(|seed| frame(len, round * 8 + seed)));
+            let bursts = [60, 1514, 2048, 2049, 9014].map(|len| (len, 8));
+            for (round, (len, count)) in bursts.into_iter().chain([(60, 512); 2]).enumerate() {
+                let mut sent = Vec::from_iter((0..count).map(|seed| frame(len, round * 8 + seed)));
                 // As a client, DPDK offers no buffers until its core has begun to poll.
                 for frame in &sent {
                     wait_until("there is room", || end.try_send(queue, frame));

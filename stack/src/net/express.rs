@@ -4,32 +4,54 @@
 //! that fails one, or that needs more than a new link header, is left untouched for
 //! [`ingress`](super::ingress) and [`forward`](super::forward), which alone make shortcuts.
 
-use pollwire_pmd::ip::ethertype;
+use core::hint::black_box;
+use core::net::IpAddr;
+
+use pollwire_pmd::ip::{self, IPV4_HEADER, IPV6_HEADER, ethertype};
 use pollwire_pmd::{Burst, LinkAddress, MAX_BURST, Packet};
 
 use super::Network;
 use super::ingress::check;
-use super::link::{self, Arrival, Link};
+use super::link::{self, Likeness, Link};
+use super::shortcuts::{Heading, Shortcut};
 use super::tally::Origin;
 use super::way::{Next, Way};
 use crate::Discard;
-use crate::plan::{InterfaceId, LastRoute, PortId, is_host_address};
+use crate::plan::{InterfaceId, Leaf, PortId, Stretch};
 
 /// For each frame of a burst, the port that it has been made ready for.
 pub(super) type Exits = [Option<PortId>; MAX_BURST];
 
-/// What was found for the frame before. Frames tend to come in runs that share it.
+/// Matches no interface.
+const NO_LINK: Link = Link {
+    id: InterfaceId { port: PortId(u8::MAX), vlan: u16::MAX },
+    index: u16::MAX,
+    mtu: 0,
+    partition: 0,
+};
+
+/// What was found for one frame of a burst. Most of it tends to hold for the next.
 struct Lane<'a> {
-    route: LastRoute,
-    route_back: LastRoute,
+    net: &'a Network,
+    /// The port that the burst came in by, and our address there.
+    entry: (PortId, &'a LinkAddress),
+    /// The frames in the burst, and how many of them have been passed over.
+    frames: usize,
+    passed_over: usize,
+    /// The link header that comes `from` one interface.
+    arrival: Likeness,
     from: Link,
+    /// Addresses between which packets may come from there.
+    sources: Stretch,
+    destinations: Stretch,
+    /// The one router that all those destinations lie beyond.
+    router: Option<&'a Shortcut>,
     to: Link,
-    /// Our address on `to`.
-    ours: &'a LinkAddress,
+    /// Our address on `to`, and the length of a link header there.
+    ours: LinkAddress,
+    framing: u8,
     /// How often the port of `to` has changed.
     ports_taken: u8,
-    /// The room that a port must have.
-    frames: usize,
 }
 
 impl Network {
@@ -45,37 +67,45 @@ impl Network {
         ours: &LinkAddress,
         exits: &mut Exits,
     ) {
-        let id = InterfaceId { port: PortId(u8::MAX), vlan: u16::MAX };
-        let unknown = Link { id, index: u16::MAX, mtu: 0, partition: 0 };
-        let (route, route_back) = Default::default();
-        let mut lane = Lane {
-            route,
-            route_back,
-            from: unknown,
-            to: unknown,
-            ours,
-            ports_taken: 0,
-            frames: frames.len(),
-        };
-        let mut routed = 0;
-        for (frame, exit) in frames.iter_mut().zip(exits) {
-            let Ok(arrival) = link::parse(frame, ours) else { continue };
-            let outcome = match arrival.kind {
-                ethertype::IPV4 => self.route::<4>(frame, port, arrival, &mut lane),
-                ethertype::IPV6 => self.route::<6>(frame, port, arrival, &mut lane),
-                _ => None,
-            };
-            if outcome.is_some() {
-                *exit = outcome;
-                routed += 1;
-            }
+        let (mut done, count) = (0, frames.len().min(MAX_BURST));
+        if self.plan.is_large() && count > 1 {
+            self.fetch_routes::<4>(frames, ours);
+            self.fetch_routes::<6>(frames, ours);
         }
-        if let (1, exit) = (lane.ports_taken, lane.to.id.port)
-            && routed == frames.len()
-            && let Some(exit) = self.ports.get_mut(exit)
+        let mut lane = Lane {
+            net: self,
+            entry: (port, ours),
+            frames: count,
+            passed_over: 0,
+            arrival: Likeness::NONE,
+            from: NO_LINK,
+            sources: Stretch::default(),
+            destinations: Stretch::default(),
+            router: None,
+            to: NO_LINK,
+            ours: *ours,
+            framing: 0,
+            ports_taken: 0,
+        };
+        while done < count {
+            let (frames, exits) = (&mut frames[done..count], &mut exits[done..]);
+            let kind = link::parse(&frames[0], ours).map(|arrival| arrival.kind);
+            let run = match (kind, self.plan.sieve()) {
+                (Ok(ethertype::IPV4), None) => lane.run::<4, false>(frames, exits),
+                (Ok(ethertype::IPV6), None) => lane.run::<6, false>(frames, exits),
+                (Ok(ethertype::IPV4), Some(_)) => lane.run::<4, true>(frames, exits),
+                (Ok(ethertype::IPV6), Some(_)) => lane.run::<6, true>(frames, exits),
+                _ => 0,
+            };
+            lane.passed_over += usize::from(run == 0);
+            done += run.max(1);
+        }
+        if let Lane { ports_taken: 1, passed_over: 0, to, .. } = lane
+            && count == frames.len()
+            && let Some(exit) = self.ports.get_mut(to.id.port)
         {
             exit.append(frames);
-            self.tally.counters.forwarded += routed as u64;
+            self.tally.counters.forwarded += count as u64;
         }
     }
 
@@ -92,53 +122,141 @@ impl Network {
         }
     }
 
-    /// Makes `frame` ready to leave and gives its port, or leaves it as it is.
-    #[inline(always)]
-    fn route<'a, const VERSION: u8>(
-        &'a self,
-        frame: &mut Packet,
-        port: PortId,
-        Arrival { header_len, vlan, kind, multicast }: Arrival,
-        lane: &mut Lane<'a>,
-    ) -> Option<PortId> {
-        if vlan != lane.from.id.vlan {
-            lane.from = self.link(InterfaceId { port, vlan })?;
+    /// Brings the routes of the first frames, while they are of one `VERSION`, into the processor's
+    /// cache. Its misses overlap in a loop this short, and would each be waited for in a longer.
+    #[inline(never)]
+    fn fetch_routes<const VERSION: u8>(&self, frames: &[Packet], ours: &LinkAddress) {
+        let Ok(first) = link::parse(&frames[0], ours) else { return };
+        let (mut stretch, mut seen) = (Stretch::default(), 0);
+        for frame in frames.iter().filter(|_| first.kind == kind_of(VERSION)) {
+            let Some((_, to)) = addresses::<VERSION>(frame, first.header_len) else { continue };
+            self.plan.move_to(to, &mut stretch);
+            if let Leaf::Via { first, .. } = stretch.leaf {
+                seen ^=
+                    self.ways.shortcuts.get(Heading::Router(first)).map_or(0, |it| it.interface);
+            }
         }
-        let (mut flags, headroom) = (frame.flags, frame.headroom());
-        let packet = frame.get_mut(header_len..)?;
-        let header = check::<VERSION>(packet, &mut flags).ok()?;
-        let packet = &mut packet[..header.outline.len];
-        let shortcut =
-            *self.ways.shortcuts.get(self.heading(packet, &header, &mut lane.route)?)?;
-        if shortcut.interface != lane.to.index {
-            self.turn_to(shortcut.interface, lane)?;
-        }
-        let (from, to) = (lane.from, lane.to);
-        if packet.len() > to.mtu.into() || !is_host_address(header.source) {
-            return None;
-        }
-        let way = Way::Out(to, Next::Neighbor(shortcut.neighbor));
-        self.admit(packet, &header, multicast, from, way, &mut lane.route_back).ok()?;
-        self.mark_as_forwarded(packet, &header.outline, flags, from, to);
+        black_box(seen);
+    }
+}
 
-        let framing = usize::from(link::header_len(lane.ours, to.id.vlan));
-        frame.flags = flags;
-        frame.reset(headroom + header_len - framing, framing + header.outline.len);
-        link::write_header(frame, lane.ours, to.id.vlan, shortcut.neighbor, kind);
-        Some(to.id.port)
+const fn kind_of(version: u8) -> u16 {
+    if version == 4 { ethertype::IPV4 } else { ethertype::IPV6 }
+}
+
+/// The source and destination of the packet at `ip_at`, which has not been checked yet.
+#[inline(always)]
+fn addresses<const VERSION: u8>(frame: &[u8], ip_at: usize) -> Option<(IpAddr, IpAddr)> {
+    let header = if VERSION == 4 { IPV4_HEADER } else { IPV6_HEADER };
+    Some(ip::addresses(frame.get(ip_at..)?.get(..header)?, VERSION == 6))
+}
+
+impl Lane<'_> {
+    /// Deals with `frames` up to the first that is not of this IP `VERSION`, or is suspect, and
+    /// gives how many. Rules get a loop of their own, since they need most of its registers.
+    #[inline(never)]
+    fn run<const VERSION: u8, const HAS_RULES: bool>(
+        &mut self,
+        frames: &mut [Packet],
+        exits: &mut [Option<PortId>],
+    ) -> usize {
+        (self.arrival, self.sources, self.destinations) =
+            (Likeness::NONE, Stretch::default(), Stretch::default());
+        for (index, (frame, exit)) in frames.iter_mut().zip(exits).enumerate() {
+            if !self.fits::<VERSION>(frame) && self.steer::<VERSION>(frame).is_none() {
+                return index;
+            }
+            match self.route::<VERSION, HAS_RULES>(frame) {
+                Some(()) => *exit = Some(self.to.id.port),
+                None => self.passed_over += 1,
+            }
+        }
+        frames.len()
     }
 
-    /// Points `lane` at another `interface`, if that is up and has room.
     #[inline(always)]
-    fn turn_to<'a>(&'a self, interface: u16, lane: &mut Lane<'a>) -> Option<()> {
-        let to = self.link_at(interface.into())?;
-        if to.id.port != lane.to.id.port {
-            let port = self.ports.get(to.id.port)?;
-            (port.status.up && port.room() >= lane.frames).then_some(())?;
-            lane.ours = &port.status.address;
-            lane.ports_taken += 1;
+    fn fits<const VERSION: u8>(&self, frame: &Packet) -> bool {
+        addresses::<VERSION>(frame, self.arrival.header_len()).is_some_and(
+            |(source, destination)| {
+                self.arrival.matches(frame)
+                    && self.destinations.holds(destination)
+                    && self.sources.holds(source)
+            },
+        )
+    }
+
+    /// Changes whatever keeps `frame` from fitting.
+    #[inline(never)]
+    fn steer<const VERSION: u8>(&mut self, frame: &Packet) -> Option<()> {
+        let ((port, ours), net) = (self.entry, self.net);
+        let is_new_link = !self.arrival.matches(frame);
+        if is_new_link {
+            let arrival = link::parse(frame, ours).ok();
+            let arrival = arrival.filter(|it| it.kind == kind_of(VERSION) && !it.multicast)?;
+            self.from = net.link(InterfaceId { port, vlan: arrival.vlan })?;
+            self.arrival = Likeness::of(frame, arrival.header_len)?;
         }
-        lane.to = to;
+        let (source, destination) = addresses::<VERSION>(frame, self.arrival.header_len())?;
+        if !self.sources.holds(source) {
+            net.plan.move_to(source, &mut self.sources);
+        }
+        if !self.destinations.holds(destination) {
+            net.plan.move_to(destination, &mut self.destinations);
+            self.router = match self.destinations.leaf {
+                Leaf::Via { first, count: 1 } => net.ways.shortcuts.get(Heading::Router(first)),
+                _ => None,
+            };
+        }
+        net.admit_ends(&self.sources, &self.destinations, self.from).ok()
+    }
+
+    /// Makes a `frame` that fits ready to leave, or leaves it as the ordinary path expects it.
+    #[inline(always)]
+    fn route<const VERSION: u8, const HAS_RULES: bool>(
+        &mut self,
+        frame: &mut Packet,
+    ) -> Option<()> {
+        let (net, ip_at, headroom) = (self.net, self.arrival.header_len(), frame.headroom());
+        let packet = frame.buffer.get_mut(ip_at..)?;
+        // With no IPv4 options, the checks below know where the payload starts.
+        packet
+            .first()
+            .filter(|&&first| (VERSION == 6 || first == 0x45) && !frame.flags.multicast)?;
+        let outline = &check::<VERSION>(packet, &mut frame.flags).ok()?.outline;
+        let packet = &mut packet[..outline.len];
+        let shortcut = match self.router {
+            Some(router) => router,
+            None => {
+                net.ways.shortcuts.get(net.heading(packet, outline, self.destinations.leaf)?)?
+            }
+        };
+        if shortcut.interface != self.to.index {
+            self.turn_to(shortcut.interface)?;
+        }
+        if outline.len > self.to.mtu.into() {
+            return None;
+        }
+        let way = Way::Out(self.to, Next::Neighbor(shortcut.neighbor));
+        let sieve = if HAS_RULES { net.plan.sieve() } else { None };
+        net.admit(packet, outline, self.from, way, self.sources.leaf, sieve).ok()?;
+        net.mark_as_forwarded(packet, outline, frame.flags, self.from, self.to);
+
+        let framing = usize::from(self.framing);
+        frame.reset(headroom + ip_at - framing, framing + outline.len);
+        link::write_header(frame, &self.ours, self.to.id.vlan, shortcut.neighbor, kind_of(VERSION));
+        Some(())
+    }
+
+    /// Makes another `interface` the way out, if it is up and has room for the whole burst.
+    #[inline(never)]
+    fn turn_to(&mut self, interface: u16) -> Option<()> {
+        let to = self.net.link_at(interface.into())?;
+        if to.id.port != self.to.id.port {
+            let port = self.net.ports.get(to.id.port).filter(|port| port.status.up)?;
+            self.ours = (port.room() >= self.frames).then_some(port.status.address)?;
+            self.ports_taken += 1;
+        }
+        (self.to, self.framing) = (to, link::header_len(&self.ours, to.id.vlan));
         Some(())
     }
 }

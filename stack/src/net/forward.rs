@@ -1,7 +1,5 @@
 //! Passing a packet on to another host (RFC 1812 §5, RFC 8200).
 
-use core::net::IpAddr;
-
 use pollwire_pmd::checksum;
 use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, Outline, protocol};
 use pollwire_pmd::{Checksum, Flags, Packet};
@@ -15,7 +13,7 @@ use super::tally::Origin;
 use super::way::{Next, Way};
 use super::{Network, options};
 use crate::Discard;
-use crate::plan::{Action, Crossing, LastRoute, Leaf, Sieve, is_scoped};
+use crate::plan::{Action, Crossing, Leaf, Sieve, Stretch};
 
 const TCP_HEADER: usize = 20;
 const TCP_SYN: u8 = 0x02;
@@ -25,23 +23,21 @@ impl Network {
     #[inline(always)]
     pub(super) fn forward(&mut self, mut packet: Packet, header: &Header, from: Link, way: Way) {
         let outline = &header.outline;
+        let [source, destination] =
+            [header.source, header.destination].map(|it| self.plan.stretch(it));
         let admitted = match self.plan.forwards() {
-            true => self.admit(
-                &packet,
-                header,
-                packet.flags.multicast,
-                from,
-                way,
-                &mut LastRoute::default(),
-            ),
             false => Err(Discard::NotForwarding),
+            true if packet.flags.multicast => Err(Discard::Martian),
+            true => self.admit_ends(&source, &destination, from).and_then(|()| {
+                self.admit(&packet, outline, from, way, source.leaf, self.plan.sieve())
+            }),
         };
         let (to, next) = match admitted {
             Ok(exit) => exit,
             Err(reason) => return self.reject(packet, reason, way),
         };
         if let Next::Neighbor(neighbor) = next
-            && let Some(heading) = self.heading(&packet, header, &mut LastRoute::default())
+            && let Some(heading) = self.heading(&packet, outline, destination.leaf)
         {
             self.ways.shortcuts.put(heading, Shortcut { interface: to.index, neighbor });
         }
@@ -53,28 +49,35 @@ impl Network {
         }
     }
 
-    /// Decides whether a packet may go its `way`. It came to a link's group if `multicast`.
+    /// Decides whether packets between two stretches of addresses may come `from` a link.
+    #[inline(always)]
+    pub(super) fn admit_ends(
+        &self,
+        source: &Stretch,
+        destination: &Stretch,
+        from: Link,
+    ) -> Result<(), Discard> {
+        match source.leaf {
+            _ if !(source.may_travel && destination.may_travel) => Err(Discard::Martian),
+            Leaf::Connected(home) if home != from.id && self.plan.topology().check_sources => {
+                Err(Discard::WrongInterface)
+            }
+            Leaf::Local | Leaf::Broadcast(_) => Err(Discard::Martian),
+            _ => Ok(()),
+        }
+    }
+
+    /// Decides whether a packet between admitted ends may go its `way`, given the plan's `sieve`.
     #[inline(always)]
     pub(super) fn admit(
         &self,
         packet: &[u8],
-        header: &Header,
-        multicast: bool,
+        outline: &Outline,
         from: Link,
         way: Way,
-        last_source: &mut LastRoute,
+        way_back: Leaf,
+        sieve: Option<&Sieve>,
     ) -> Result<(Link, Next), Discard> {
-        let outline = &header.outline;
-        if multicast || stays_on_link(header.source) || stays_on_link(header.destination) {
-            return Err(Discard::Martian);
-        }
-        match self.plan.leaf(header.source, last_source) {
-            Leaf::Connected(home) if home != from.id && self.plan.topology().check_sources => {
-                return Err(Discard::WrongInterface);
-            }
-            Leaf::Local | Leaf::Broadcast(_) => return Err(Discard::Martian),
-            _ => {}
-        }
         let (to, next) = match way {
             Way::Out(to, next @ (Next::Neighbor(_) | Next::Unresolved(_))) => (to, next),
             Way::Nowhere(reason) => return Err(reason),
@@ -84,13 +87,13 @@ impl Network {
         if outline.has_options() && !options::may_forward(packet, *outline) {
             return Err(Discard::ForbiddenOption);
         }
-        let verdict = match self.plan.sieve() {
-            Some(sieve) => consult(sieve, packet, header, from, to)?,
+        let verdict = match sieve {
+            Some(sieve) => consult(sieve, packet, outline, from, to)?,
             None => None,
         };
         match verdict {
             Some((_, Action::Deny)) => return Err(Discard::DeniedByRule),
-            Some((rule, Action::Allow)) if self.plan.is_misled(rule, header.source, from.id) => {
+            Some((rule, Action::Allow)) if self.plan.is_misled(rule, way_back, from.id) => {
                 return Err(Discard::WrongInterface);
             }
             None if !from.is_on_the_side_of(to) => return Err(Discard::DeniedBetweenPartitions),
@@ -117,7 +120,7 @@ impl Network {
     ) {
         count_hop(packet, outline);
         if is_syn(packet, outline) && self.plan.topology().clamp_mss {
-            clamp_mss(packet, *outline, flags, from.mtu.min(to.mtu));
+            clamp_mss(packet, flags, from.mtu.min(to.mtu));
         }
     }
 
@@ -140,7 +143,7 @@ impl Network {
 fn consult(
     sieve: &Sieve,
     packet: &[u8],
-    &Header { outline, source, destination }: &Header,
+    outline: &Outline,
     from: Link,
     to: Link,
 ) -> Result<Option<(u16, Action)>, Discard> {
@@ -158,14 +161,15 @@ fn consult(
         }
         _ => None,
     };
-    let (from, to) = (from.index, to.index);
-    Ok(sieve.judge(&Crossing { from, to, source, destination, protocol, ports }))
-}
-
-/// Link-local addresses of either version (RFC 3927 §2.7, RFC 4291 §2.5.6).
-#[inline(always)]
-fn stays_on_link(address: IpAddr) -> bool {
-    is_scoped(address) || matches!(address, IpAddr::V4(address) if address.is_link_local())
+    let (source, destination) = outline.addresses(packet);
+    Ok(sieve.judge(&Crossing {
+        from: from.index,
+        to: to.index,
+        source,
+        destination,
+        protocol,
+        ports,
+    }))
 }
 
 #[inline(always)]
@@ -194,8 +198,10 @@ fn count_hop(packet: &mut [u8], outline: &Outline) {
 
 /// Lowers a SYN's maximum segment size so that neither end needs to discover `mtu`.
 #[cold]
-fn clamp_mss(packet: &mut [u8], outline: Outline, flags: Flags, mtu: u16) {
+fn clamp_mss(packet: &mut [u8], flags: Flags, mtu: u16) {
     const MSS: u8 = 2;
+    // Read again, so that callers need not keep it in memory.
+    let Some(outline) = Outline::parse(packet) else { return };
     let Some(checksum_at) = outline.transport_checksum_at() else { return };
     let ip_header = if outline.v6 { IPV6_HEADER } else { IPV4_HEADER };
     let limit = mtu.saturating_sub((ip_header + TCP_HEADER) as u16);

@@ -90,6 +90,52 @@ pub(super) fn parse(frame: &Packet, ours: &LinkAddress) -> Result<Arrival, Disca
     })
 }
 
+/// Recognises the frames whose link header is the same as a given one's, but for its sender.
+pub(super) struct Likeness {
+    /// The masks and values of the words at bytes 0 and 12.
+    masks: [u64; 2],
+    values: [u64; 2],
+    header_len: u8,
+}
+
+impl Likeness {
+    /// Matches no frame.
+    pub(super) const NONE: Self = Self { masks: [0; 2], values: [1; 2], header_len: 0 };
+
+    #[inline(always)]
+    pub(super) fn of(frame: &[u8], header_len: usize) -> Option<Self> {
+        let first = |bytes: usize| (1 << (8 * bytes)) - 1;
+        let masks = match header_len.checked_sub(12) {
+            Some(tag_and_kind) => [first(6), first(tag_and_kind)],
+            None => [first(2), 0],
+        };
+        let words = Self::words(frame)?;
+        Some(Self {
+            masks,
+            values: [words[0] & masks[0], words[1] & masks[1]],
+            header_len: header_len as u8,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn header_len(&self) -> usize {
+        self.header_len.into()
+    }
+
+    #[inline(always)]
+    pub(super) fn matches(&self, frame: &[u8]) -> bool {
+        Self::words(frame).is_some_and(|words| {
+            words[0] & self.masks[0] == self.values[0] && words[1] & self.masks[1] == self.values[1]
+        })
+    }
+
+    #[inline(always)]
+    fn words(frame: &[u8]) -> Option<[u64; 2]> {
+        let start: &[u8; 20] = frame.first_chunk()?;
+        Some([u64::from_le_bytes(*start.first_chunk()?), u64::from_le_bytes(*start.last_chunk()?)])
+    }
+}
+
 /// Takes the link header off a frame that arrived at `ours`, and gives its VLAN and EtherType.
 #[inline(always)]
 pub(super) fn strip(frame: &mut Packet, ours: &LinkAddress) -> Result<(u16, u16), Discard> {

@@ -4,6 +4,7 @@ use core::hash::BuildHasher;
 use core::net::{IpAddr, Ipv6Addr};
 
 use pollwire_pmd::LinkAddress;
+use pollwire_pmd::ip::Outline;
 
 use super::Network;
 use super::hashing::fold;
@@ -11,9 +12,7 @@ use super::header::{Flow, Header};
 use super::link::{Adjacency, Link};
 use super::shortcuts::Heading;
 use crate::Discard;
-use crate::plan::{
-    Hop, Interface, InterfaceId, LastRoute, Leaf, Target, is_host_address, is_scoped,
-};
+use crate::plan::{Hop, Interface, InterfaceId, Leaf, Target, is_host_address, is_scoped};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Way {
@@ -31,12 +30,6 @@ pub(super) enum Next {
     Broadcast,
 }
 
-/// Whether the routing table has a say about `address`.
-#[inline(always)]
-fn is_routed(address: IpAddr) -> bool {
-    is_host_address(address) && !is_scoped(address)
-}
-
 impl Network {
     #[inline]
     pub(super) fn way(&mut self, to: IpAddr, flow: impl FnOnce() -> Flow) -> Way {
@@ -48,7 +41,7 @@ impl Network {
 
     #[inline(never)]
     fn find_way(&mut self, to: IpAddr, flow: Flow) -> Way {
-        let way = if is_routed(to) {
+        let way = if is_host_address(to) && !is_scoped(to) {
             match self.plan.route(to) {
                 None => Way::Nowhere(Discard::NoRoute),
                 Some(Target::Local) => Way::Local,
@@ -72,20 +65,17 @@ impl Network {
         way
     }
 
-    /// The neighbor that a packet is for, if it is for one. The same heading has the same way.
+    /// The neighbor that an admitted packet is for, given its destination's `leaf`. The same heading has the
+    /// same way.
     #[inline(always)]
-    pub(super) fn heading(
-        &self,
-        packet: &[u8],
-        header: &Header,
-        last: &mut LastRoute,
-    ) -> Option<Heading> {
-        let to = Some(header.destination).filter(|&to| is_routed(to))?;
-        match self.plan.leaf(to, last) {
+    pub(super) fn heading(&self, packet: &[u8], &outline: &Outline, leaf: Leaf) -> Option<Heading> {
+        let (source, to) = outline.addresses(packet);
+        match leaf {
             Leaf::Connected(_) => Some(Heading::Host(to)),
             Leaf::Via { first, count: 1 } => Some(Heading::Router(first)),
             Leaf::Via { first, count } => {
-                Some(Heading::Router(first + self.spread(count.into(), to, header.flow(packet))))
+                let flow = Header { outline, source, destination: to }.flow(packet);
+                Some(Heading::Router(first + self.spread(count.into(), to, flow)))
             }
             _ => None,
         }

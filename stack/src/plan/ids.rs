@@ -44,3 +44,16 @@ pub(crate) fn is_host_address(address: IpAddr) -> bool {
 pub(crate) fn is_scoped(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
+
+/// Whether packets to or from `address` may be forwarded: it names a host, and is not link-local
+/// (RFC 3927 §2.7, RFC 4291 §2.5.6).
+pub(super) fn may_travel(address: IpAddr) -> bool {
+    is_host_address(address)
+        && !is_scoped(address)
+        && !matches!(address, IpAddr::V4(address) if address.is_link_local())
+}
+
+/// The addresses of each version at which [`may_travel`] changes its answer.
+pub(super) const IPV4_EDGES: &[u128] =
+    &[1 << 24, 127 << 24, 128 << 24, 0xa9fe << 16, 0xa9ff << 16, 224 << 24];
+pub(super) const IPV6_EDGES: &[u128] = &[1 << 48, 0xfe80 << 112, 0xfec0 << 112, 0xff00 << 112];

@@ -27,7 +27,7 @@ use ids::last_byte;
 pub use ids::{InterfaceId, PortId};
 pub(crate) use ids::{is_host_address, is_scoped};
 pub use limits::{MAX_ADDRESSES, MAX_INTERFACES, MAX_NEXT_HOPS, MAX_ROUTES, MAX_RULES};
-pub(crate) use routes::{LastRoute, Leaf};
+pub(crate) use routes::{Leaf, Stretch};
 pub use rules::{Action, Rule};
 pub(crate) use sieve::{Crossing, Sieve};
 pub use topology::{Interface, NextHop, Route, StaticNeighbor, Topology};
@@ -90,19 +90,32 @@ impl Plan {
 
     /// The longest-prefix match for `destination`.
     pub fn route(&self, destination: IpAddr) -> Option<Target<'_>> {
-        Some(match self.leaf(destination, &mut LastRoute::default()) {
+        Some(match self.stretch(destination).leaf {
             Leaf::Nowhere => return None,
             Leaf::Local => Target::Local,
             Leaf::Broadcast(interface) => Target::Broadcast(interface),
             Leaf::Connected(interface) => Target::Connected(interface),
-            Leaf::Via { first, count } => Target::Via(&self.hops[first as usize..][..count.into()]),
+            Leaf::Via { first, count } => Target::Via(self.hops(first, count)),
         })
     }
 
-    /// The same match as the table stores it. `last` must have been used with no other plan.
+    /// The same match as the table stores it.
+    pub(crate) fn stretch(&self, destination: IpAddr) -> Stretch {
+        let mut stretch = Stretch::default();
+        self.move_to(destination, &mut stretch);
+        stretch
+    }
+
+    /// Makes `stretch` the one that `address` is in.
     #[inline(always)]
-    pub(crate) fn leaf(&self, destination: IpAddr, last: &mut LastRoute) -> Leaf {
-        self.routes.find(destination, last)
+    pub(crate) fn move_to(&self, address: IpAddr, stretch: &mut Stretch) {
+        self.routes.find(address, stretch);
+    }
+
+    /// Whether lookups of scattered addresses will mostly miss the processor's nearest caches.
+    #[inline]
+    pub(crate) fn is_large(&self) -> bool {
+        self.topology.routes.len() > 10_000
     }
 
     #[inline(always)]
@@ -124,19 +137,30 @@ impl Plan {
 
     /// Whether the route to `address` leaves by `interface`, or one of its equal-cost paths does.
     pub fn lies_beyond(&self, address: IpAddr, interface: InterfaceId) -> bool {
-        match self.route(address) {
-            Some(Target::Connected(id)) => id == interface,
-            Some(Target::Via(hops)) => hops.iter().any(|hop| hop.interface == interface),
+        self.leaves_by(self.stretch(address).leaf, interface)
+    }
+
+    #[inline(always)]
+    fn leaves_by(&self, route: Leaf, interface: InterfaceId) -> bool {
+        match route {
+            Leaf::Connected(id) => id == interface,
+            Leaf::Via { first, count } => {
+                self.hops(first, count).iter().any(|hop| hop.interface == interface)
+            }
             _ => false,
         }
     }
 
-    /// Whether a `rule` takes `source` at its word, though it came `from` where it cannot be.
+    fn hops(&self, first: u32, count: u8) -> &[Hop] {
+        &self.hops[first as usize..][..count.into()]
+    }
+
+    /// Whether a `rule` takes a packet's source at its word, though the `way_back` is not by `from`.
     #[inline(always)]
-    pub(crate) fn is_misled(&self, rule: u16, source: IpAddr, from: InterfaceId) -> bool {
+    pub(crate) fn is_misled(&self, rule: u16, way_back: Leaf, from: InterfaceId) -> bool {
         let rule = &self.topology.rules[usize::from(rule)];
         let trusts_source = rule.source.is_some() && rule.from.is_none();
-        trusts_source && self.topology.check_sources && !self.lies_beyond(source, from)
+        trusts_source && self.topology.check_sources && !self.leaves_by(way_back, from)
     }
 
     /// The prefix that [`route`](Self::route) matches, even if that has no next hop. This reads

@@ -6,7 +6,7 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::ops::{Range, Sub};
 
 /// The most boundaries in a slot that has no index. All are compared, which needs no branch.
 const WINDOW: usize = 4;
@@ -14,15 +14,18 @@ const WINDOW: usize = 4;
 /// Marks a slot that names an index.
 const CROWDED: u32 = 1 << 31;
 
+/// The first of some keys, and how many they are.
+pub(super) type Span<K> = (K, K);
+
 /// The bits of an address.
-pub(super) trait Key: Copy + Default + Ord + TryFrom<u128> {
+pub(super) trait Key: Copy + Default + Ord + Sub<Output = Self> + TryFrom<u128> {
     const MAX: Self;
 
     /// How many steps of `1 << shift` this is above `low`, up to `most`.
     fn steps_above(self, low: Self, shift: u8, most: u32) -> u32;
 
-    /// One comparison and not two, since which side of `range` a key lies on is hard to predict.
-    fn is_in(self, range: &Range<Self>) -> bool;
+    /// One comparison and not two, since which side of `span` a key lies on is hard to predict.
+    fn is_in(self, span: Span<Self>) -> bool;
 }
 
 macro_rules! impl_key {
@@ -36,8 +39,8 @@ macro_rules! impl_key {
             }
 
             #[inline(always)]
-            fn is_in(self, range: &Range<Self>) -> bool {
-                self.wrapping_sub(range.start) < range.end - range.start
+            fn is_in(self, (first, count): Span<Self>) -> bool {
+self.wrapping_sub(first) < count
             }
         }
     )*};
@@ -122,14 +125,15 @@ impl<K: Key> Ranges<K> {
 
     /// The number of `key`, and keys around it that have the same.
     #[inline(always)]
-    pub(super) fn find(&self, key: K) -> (u32, Range<K>) {
+    pub(super) fn find(&self, key: K) -> (u32, Span<K>) {
         let mut slot = self.slots[self.root.slot_of(key)];
         while slot & CROWDED != 0 {
             slot = self.slots[self.indexes[(slot ^ CROWDED) as usize].slot_of(key)];
         }
-        let window = &self.starts[slot as usize..slot as usize + WINDOW + 2];
-        let passed: usize = window[1..=WINDOW].iter().map(|it| usize::from(it.0 <= key)).sum();
+        let window: &[_; WINDOW + 2] = self.starts[slot as usize..].first_chunk().expect("padded");
+        let passed =
+            (0..WINDOW).fold(0, |passed, at| passed + usize::from(window[at + 1].0 <= key));
         let (start, number) = window[passed];
-        (number, start..window[passed + 1].0)
+        (number, (start, window[passed + 1].0 - start))
     }
 }

@@ -3,12 +3,11 @@
 use alloc::vec;
 use alloc::vec::Vec;
 use core::net::IpAddr;
-use core::ops::Range;
 
 use ipnet::IpNet;
 
-use super::InterfaceId;
-use super::ranges::{Key, Ranges};
+use super::ids::{IPV4_EDGES, IPV6_EDGES, InterfaceId, may_travel};
+use super::ranges::{Key, Ranges, Span};
 use super::sort::sort_by_key;
 
 /// A [`Target`](super::Target) as the table stores it.
@@ -26,15 +25,29 @@ pub(crate) enum Leaf {
     },
 }
 
-/// The range that the last lookup of each version fell in. The next packet's often does too.
+/// Neighboring addresses with the same route. It serves one IP version at a time.
 #[derive(Default)]
-pub(crate) struct LastRoute {
-    ipv4: (Range<u32>, Leaf),
-    ipv6: (Range<u128>, Leaf),
+pub(crate) struct Stretch {
+    ipv4: Span<u32>,
+    ipv6: Span<u128>,
+    pub(crate) leaf: Leaf,
+    /// Whether packets to and from them may be forwarded.
+    pub(crate) may_travel: bool,
+}
+
+impl Stretch {
+    #[inline(always)]
+    pub(crate) fn holds(&self, address: IpAddr) -> bool {
+        match address {
+            IpAddr::V4(address) => address.to_bits().is_in(self.ipv4),
+            IpAddr::V6(address) => address.to_bits().is_in(self.ipv6),
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Routes {
+    /// A number here is twice a place among the leaves, plus one if the addresses may travel.
     ipv4: Ranges<u32>,
     ipv6: Ranges<u128>,
     leaves: Vec<Leaf>,
@@ -51,25 +64,20 @@ impl Routes {
     pub(super) fn new(mut prefixes: Vec<(IpNet, u32)>, leaves: Vec<Leaf>) -> Self {
         sort_by_key(&mut prefixes, |&(prefix, _)| prefix);
         let (ipv4, ipv6) = prefixes.split_at(prefixes.partition_point(|it| it.0.addr().is_ipv4()));
-        Self { ipv4: Ranges::new(&flatten(ipv4)), ipv6: Ranges::new(&flatten(ipv6)), leaves }
+        let ipv4 = mark(flatten(ipv4), IPV4_EDGES, |bits| IpAddr::V4((bits as u32).into()));
+        let ipv6 = mark(flatten(ipv6), IPV6_EDGES, |bits| IpAddr::V6(bits.into()));
+        Self { ipv4: Ranges::new(&ipv4), ipv6: Ranges::new(&ipv6), leaves }
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, destination: IpAddr, last: &mut LastRoute) -> Leaf {
-        match destination {
-            IpAddr::V4(address) => self.find_in(&self.ipv4, address.to_bits(), &mut last.ipv4),
-            IpAddr::V6(_) if !cfg!(feature = "ipv6") => Leaf::Nowhere,
-            IpAddr::V6(address) => self.find_in(&self.ipv6, address.to_bits(), &mut last.ipv6),
+    pub(super) fn find(&self, address: IpAddr, stretch: &mut Stretch) {
+        let number;
+        match address {
+            IpAddr::V4(address) => (number, stretch.ipv4) = self.ipv4.find(address.to_bits()),
+            IpAddr::V6(_) if !cfg!(feature = "ipv6") => number = 0,
+            IpAddr::V6(address) => (number, stretch.ipv6) = self.ipv6.find(address.to_bits()),
         }
-    }
-
-    #[inline(always)]
-    fn find_in<K: Key>(&self, ranges: &Ranges<K>, key: K, last: &mut (Range<K>, Leaf)) -> Leaf {
-        if !key.is_in(&last.0) {
-            let (leaf, around) = ranges.find(key);
-            *last = (around, self.leaves[leaf as usize]);
-        }
-        last.1
+        (stretch.leaf, stretch.may_travel) = (self.leaves[number as usize / 2], number % 2 == 1);
     }
 }
 
@@ -97,4 +105,39 @@ fn flatten(prefixes: &[(IpNet, u32)]) -> Vec<(u128, u32)> {
         }
     }
     changes
+}
+
+/// Cuts the ranges between `changes` at some `edges`, and marks those that may travel.
+fn mark(
+    mut changes: Vec<(u128, u32)>,
+    edges: &[u128],
+    address: fn(u128) -> IpAddr,
+) -> Vec<(u128, u32)> {
+    for &edge in edges {
+        let place = changes.partition_point(|&(at, _)| at <= edge);
+        changes.insert(place, (edge, changes[..place].last().map_or(0, |&(_, leaf)| leaf)));
+    }
+    changes
+        .iter_mut()
+        .for_each(|(at, leaf)| *leaf = 2 * *leaf + u32::from(may_travel(address(*at))));
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_knows_every_address_that_may_not_travel() {
+        let (routes, mut stretch) = (Routes::default(), Stretch::default());
+        let blocks =
+            (0..=0xffff_u128).flat_map(|high| [high << 112, ((high + 1) << 112).wrapping_sub(1)]);
+        for bits in blocks.chain([(1 << 48) - 1, 1 << 48]) {
+            let both = [IpAddr::V4(((bits >> 96) as u32).into()), IpAddr::V6(bits.into())];
+            for address in both.into_iter().filter(|it| it.is_ipv4() || cfg!(feature = "ipv6")) {
+                routes.find(address, &mut stretch);
+                assert_eq!(stretch.may_travel, may_travel(address), "{address}");
+            }
+        }
+    }
 }

@@ -4,8 +4,10 @@
 //! that match are in every set. Sets are cut into groups, and a summary says which groups are
 //! empty, so that few are ever read (Baboescu and Varghese's aggregated bit vectors).
 
+use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::array;
 use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
@@ -13,7 +15,7 @@ use ipnet::IpNet;
 
 use super::ranges::Ranges;
 use super::routes::bounds;
-use super::{Action, InterfaceId, MAX_RULES, Rule};
+use super::{Action, InterfaceId, MAX_INTERFACES, MAX_RULES, Rule};
 
 const GROUP: usize = u32::BITS as usize;
 
@@ -36,40 +38,46 @@ pub(crate) struct Crossing {
     pub(crate) ports: Option<(u16, u16)>,
 }
 
-/// The set for each value of a short field. Values past the end have the last one's.
+/// The set of all rules, which stands in for a field that no rule names.
+const EVERY_RULE: u32 = 0;
+
+/// The set for each value of a short field. It is empty if no rule names the field.
 #[derive(Debug)]
-struct Listing(Vec<u16>);
+struct Listing(Box<[u16]>);
 
 impl Listing {
-    fn new(changes: &[(u128, u32)]) -> Self {
+    fn new(changes: &[(u128, u32)], values: usize) -> Self {
         let mut sets = Vec::new();
         for &(value, set) in changes {
             sets.resize(value as usize, sets.last().copied().unwrap_or(0));
             sets.push(set as u16);
         }
-        Self(sets)
+        if let Some(&last) = sets.last() {
+            sets.resize(values, last);
+        }
+        Self(sets.into())
     }
 
     #[inline(always)]
-    fn find(&self, value: u16) -> u32 {
-        self.0[usize::from(value).min(self.0.len() - 1)].into()
+    fn find(&self, value: u16) -> Option<u32> {
+        self.0.get(usize::from(value)).map(|&set| set.into())
     }
 }
 
-/// The set for each address.
+/// The set for each address, if any rule names the field.
 #[derive(Debug)]
 struct Addresses {
-    ipv4: Ranges<u32>,
-    ipv6: Ranges<u128>,
+    ipv4: Option<Ranges<u32>>,
+    ipv6: Option<Ranges<u128>>,
 }
 
 impl Addresses {
     #[inline(always)]
-    fn find(&self, address: IpAddr) -> u32 {
-        match address {
-            IpAddr::V4(address) => self.ipv4.find(address.to_bits()).0,
-            IpAddr::V6(address) => self.ipv6.find(address.to_bits()).0,
-        }
+    fn find(&self, address: IpAddr) -> Option<u32> {
+        Some(match address {
+            IpAddr::V4(address) => self.ipv4.as_ref()?.find(address.to_bits()).0,
+            IpAddr::V6(address) => self.ipv6.as_ref()?.find(address.to_bits()).0,
+        })
     }
 }
 
@@ -89,8 +97,12 @@ impl Sets {
         self.members.len() as u32 - 1
     }
 
-    /// Adds the sets of one field, and gives the value from which each holds.
+    /// Adds the sets of one field, and gives the value from which each holds. There are none if
+    /// every rule accepts every value.
     fn add_field(&mut self, rules: &[&Rule], of: &dyn Fn(&Rule) -> Accepted) -> Vec<(u128, u32)> {
+        if rules.iter().all(|rule| of(rule) == EVERY_VALUE) {
+            return Vec::new();
+        }
         let mut edges = Vec::new();
         for (bit, &rule) in rules.iter().enumerate() {
             if let Some((first, last)) = of(rule).filter(|(first, last)| first <= last) {
@@ -119,7 +131,7 @@ pub(crate) struct Sieve {
     source_port: Listing,
     destination_port: Listing,
     /// The set that stands in for both ports where a packet has none.
-    portless: u32,
+    portless: Option<u32>,
     source: Addresses,
     destination: Addresses,
     /// For each bit, its rule's place in the list, and its action.
@@ -145,27 +157,36 @@ impl Sieve {
         };
         let protocol = |rule: &Rule| rule.protocol.map(|it| only(it.into())).or(EVERY_VALUE);
         let mut sets = Sets::default();
+        sets.add(array::from_fn(|group| {
+            (0..GROUP)
+                .rfold(0, |bits, bit| bits << 1 | u32::from(group * GROUP + bit < rules.len()))
+        }));
         let mut addresses = |of: fn(&Rule) -> Option<IpNet>| {
             let [ipv4, ipv6] = [true, false].map(|ipv4| {
                 let accepted = |it: IpNet| (it.addr().is_ipv4() == ipv4).then(|| bounds(it));
                 sets.add_field(&rules, &|rule| of(rule).map_or(EVERY_VALUE, accepted))
             });
-            Addresses { ipv4: Ranges::new(&ipv4), ipv6: Ranges::new(&ipv6) }
+            let is_named = !ipv4.is_empty();
+            Addresses {
+                ipv4: is_named.then(|| Ranges::new(&ipv4)),
+                ipv6: is_named.then(|| Ranges::new(&ipv6)),
+            }
         };
         let (source, destination) = (addresses(|it| it.source), addresses(|it| it.destination));
-        let mut listing =
-            |of: &dyn Fn(&Rule) -> Accepted| Listing::new(&sets.add_field(&rules, of));
+        let mut listing = |values, of: &dyn Fn(&Rule) -> Accepted| {
+            Listing::new(&sets.add_field(&rules, of), values)
+        };
         // Later fragments are useless without the first, so that one alone is judged by port.
         let portless = |rule: &Rule| {
             EVERY_VALUE.filter(|_| !rule.names_ports() || rule.action == Action::Allow)
         };
         Self {
-            from: listing(&|rule| link(rule.from)),
-            to: listing(&|rule| link(rule.to)),
-            protocol: listing(&protocol),
-            source_port: listing(&|rule| ports(&rule.source_ports)),
-            destination_port: listing(&|rule| ports(&rule.destination_ports)),
-            portless: listing(&portless).find(0),
+            from: listing(MAX_INTERFACES, &|rule| link(rule.from)),
+            to: listing(MAX_INTERFACES, &|rule| link(rule.to)),
+            protocol: listing(1 << 8, &protocol),
+            source_port: listing(1 << 16, &|rule| ports(&rule.source_ports)),
+            destination_port: listing(1 << 16, &|rule| ports(&rule.destination_ports)),
+            portless: listing(1, &portless).find(0),
             source,
             destination,
             sets,
@@ -176,28 +197,37 @@ impl Sieve {
     /// The first rule that matches `packet`: its place in the list, and what it says.
     #[inline(always)]
     pub(crate) fn judge(&self, packet: &Crossing) -> Option<(u16, Action)> {
-        let [source_port, destination_port] = match packet.ports {
-            Some((from, to)) => [self.source_port.find(from), self.destination_port.find(to)],
-            None => [self.portless; 2],
+        let mut groups = self.sets.summaries[EVERY_RULE as usize];
+        let mut narrow = |set: Option<u32>| {
+            set.inspect(|&set| groups &= self.sets.summaries[set as usize]).unwrap_or(EVERY_RULE)
+        };
+        let (source_port, destination_port) = match packet.ports {
+            Some((from, to)) => {
+                (narrow(self.source_port.find(from)), narrow(self.destination_port.find(to)))
+            }
+            None => (narrow(self.portless), EVERY_RULE),
         };
         let sets = [
-            self.from.find(packet.from),
-            self.to.find(packet.to),
-            self.protocol.find(packet.protocol.into()),
             source_port,
             destination_port,
-            self.source.find(packet.source),
-            self.destination.find(packet.destination),
+            narrow(self.from.find(packet.from)),
+            narrow(self.to.find(packet.to)),
+            narrow(self.protocol.find(packet.protocol.into())),
+            narrow(self.source.find(packet.source)),
+            narrow(self.destination.find(packet.destination)),
         ];
-        let in_all = |bits: &dyn Fn(usize) -> u32| {
-            sets.iter().fold(u32::MAX, |common, &set| common & bits(set as usize))
-        };
-        let mut groups = in_all(&|set| self.sets.summaries[set]);
+        if groups == 0 { None } else { self.earliest(groups, &sets) }
+    }
+
+    /// The earliest rule of these `groups` that is in all the `sets`.
+    #[inline(never)]
+    fn earliest(&self, mut groups: u32, sets: &[u32; 7]) -> Option<(u16, Action)> {
+        let sets = sets.map(|set| &self.sets.members[set as usize]);
         let mut earliest: Option<(u16, Action)> = None;
         while groups != 0 {
             let group = groups.trailing_zeros() as usize;
             groups &= groups - 1;
-            let matches = in_all(&|set| self.sets.members[set][group]);
+            let matches = sets.iter().fold(u32::MAX, |common, set| common & set[group]);
             if matches != 0 {
                 let verdict = self.verdicts[group * GROUP + matches.trailing_zeros() as usize];
                 earliest = earliest.filter(|earlier| earlier.0 < verdict.0).or(Some(verdict));

@@ -59,7 +59,10 @@ impl End {
 
 /// Serves `ends` until all are up.
 pub(crate) fn connect<const N: usize>(mut ends: [&mut End; N]) {
-    wait_until("the links are up", || ends.each_mut().map(|end| end.turn()) == [true; N]);
+    // A handshake takes about a dozen turns.
+    wait_until("the links are up", || {
+        (0..16).any(|_| ends.each_mut().map(|end| end.turn()) == [true; N])
+    });
 }
 
 /// Serves `ends` until the first describes itself with `text`.

@@ -55,7 +55,7 @@ pub enum SocketError {
     #[error("the datagram is too long; UDP carries 65,507 bytes, and a buffer must hold it all")]
     TooLong,
     /// The limit on multicast groups has been reached.
-    #[error("too many multicast groups are joined; leave some, or raise their limit")]
+    #[error("a socket can join 20 multicast groups, and a core as many as its `groups` limit; join fewer")]
     TooManyGroups,
 }
 

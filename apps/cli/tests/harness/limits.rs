@@ -5,7 +5,7 @@ use std::process::Command;
 
 use pollwire_rig::{Child, Need, Test, output, program};
 
-use crate::support::{PATIENT, POLLWIRE, assert_clean, assert_exits, fabric, records};
+use crate::support::{PATIENT, POLLWIRE, assert_clean, assert_exits, bench, fabric, records};
 
 const NEEDS: &[Need] = &[Need::Program("prlimit")];
 
@@ -117,8 +117,7 @@ fn of_what_a_configuration_lists() {
 fn of_result_files() {
     const COMPARE: &str = "compare file file";
     assert_exits(&mut under(CAPS, "compare /dev/zero /dev/zero"), 2, &["longer than 32 MiB"]);
-    let real =
-        output(&mut under(CAPS, &format!("bench --proto udp --duration 20ms {PATIENT} --json")));
+    let real = format!("{}\n", bench("--proto udp --duration 20ms")[0]);
     assert_with_file(COMPARE, filled(32 * MIB, ["", &real, ""]), 0, "shm udp latency");
     for (shape, phrase) in [
         (["[", "1,", "1]"], "result 1 is not"),
@@ -147,14 +146,14 @@ fn of_arguments() {
     ] {
         assert_exits(&mut under(CAPS, words), 2, &[phrase]);
     }
-    // Within the limit, but not within the memory or the local ports.
+    // Within the limit, but not within the memory. `bench` holds both ends, so it gets more.
     for proto in ["udp", "tcp"] {
         let words = format!("bench --proto {proto} --connections 1048576 {PATIENT}");
-        assert_exits(&mut under("--data=600000000", &words), 1, &["--connections"]);
+        assert_exits(&mut under("--data=1000000000", &words), 1, &["--connections"]);
     }
     let groups = each(21, |it| format!(" --join 239.0.0.{}", 1 + it));
     let serve = format!("serve --port {} --addr 198.18.0.1/24{groups}", fabric());
-    assert_exits(&mut under(CAPS, &serve), 1, &["--join"]);
+    assert_exits(&mut under(CAPS, &serve), 1, &["20 multicast groups"]);
 }
 
 /// A record that claims 4 GiB ends the replay, and nothing else.

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use pollwire_rig::Child;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::lab::{Lab, interface, unique};
@@ -32,6 +33,15 @@ pub(crate) fn refusals() {
         assert!(BufReader::new(scraper).lines().next().unwrap().unwrap().contains(" 431 "));
 
         gateway.refuses(&format!("ctl capture{} arp", " not".repeat(64)), 2, "64 words");
+        let capture = |it| {
+            Child::spawn_until(
+                &mut gateway.command(&format!("ctl capture -w {it}.pcapng arp")),
+                "capturing",
+            )
+        };
+        let eight: Vec<_> = (0..8).map(capture).collect();
+        gateway.refuses("ctl capture -w ninth.pcapng", 2, "8 captures are running");
+        drop(eight);
 
         let port =
             |it| interface(&format!("{it}"), &format!("shm:{}", unique(&format!("{it}"))), it);

@@ -191,6 +191,14 @@ impl Connections {
                     self.handshakes.swap_remove(at);
                     progress = run.clock.now();
                 } else if let Err(error) = unless_blocked(run.transport.read(stream, |_| ())) {
+                    if error.kind() == ErrorKind::ConnectionRefused && !self.connections.is_empty()
+                    {
+                        let cause = io::Error::other("the responder takes no more");
+                        return Err(MeasureError::Open {
+                            number: self.connections.len() + 1,
+                            cause,
+                        });
+                    }
                     self.last_error = Some(error);
                     run.transport.close(self.handshakes.swap_remove(at));
                 }

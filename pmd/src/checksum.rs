@@ -48,7 +48,7 @@ impl Sum {
 
     /// The sum as it would lie in a packet, not complemented.
     #[inline(always)]
-    pub(crate) fn folded(self) -> [u8; 2] {
+    pub fn folded(self) -> [u8; 2] {
         // Adding a value to its own rotation leaves the sum of its halves, carry included, on top.
         let half = (self.0.wrapping_add(self.0.rotate_left(32)) >> 32) as u32;
         ((half.wrapping_add(half.rotate_left(16)) >> 16) as u16).to_ne_bytes()

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use pollwire_stack::runtime::{Core, available_cores};
-use pollwire_stack::{SocketLimits, TcpStream};
+use pollwire_stack::{Event, SocketLimits, TcpStream};
 
 use pair::{connect, echo, idle, with_server};
 
@@ -22,7 +22,8 @@ fn main() -> ExitCode {
     };
     let wanted =
         env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let benchmarks = [("crowd", crowd as fn(_) -> _), ("memory", memory), ("churn", churn)];
+    let benchmarks =
+        [("crowd", crowd as fn(_) -> _), ("busy", busy), ("memory", memory), ("churn", churn)];
     let chosen = benchmarks.into_iter().filter(|(name, _)| name.contains(&wanted));
     let missed = chosen.filter(|(_, meets_target)| !meets_target([client, server])).count();
     ExitCode::from(u8::from(missed > 0))
@@ -59,6 +60,37 @@ fn crowd(cores: [usize; 2]) -> bool {
     println!("round trip in ns, alone and beside {IDLE} idle connections: {rounds:?}");
     println!("  {ratio:.2} times as long; the target is at most 1.2");
     ratio <= 1.2
+}
+
+/// Millions of round trips a second, when each of `COUNT` connections writes again on its reply.
+fn rate_with<const COUNT: usize>(core: &mut Core) -> f64 {
+    let streams: Vec<_> = (0..COUNT).map(|index| connect(core, index)).collect();
+    let mut message = [1; 64];
+    streams.iter().for_each(|stream| _ = stream.write(core, &message).unwrap());
+    let mut count_for = |span: Duration| {
+        let (end, mut replies) = (core.now() + span.into(), 0);
+        while core.turn() && core.now() < end {
+            while let Some(Event::Readable(stream)) = core.next_event() {
+                assert_eq!(stream.read(core, &mut message), Ok(message.len()));
+                stream.write(core, &message).unwrap();
+                replies += 1;
+            }
+        }
+        f64::from(replies) / span.as_secs_f64() / 1e6
+    };
+    // The first rounds touch each connection's pages.
+    count_for(Duration::from_micros(100_000 + 10 * COUNT as u64));
+    count_for(Duration::from_millis(300))
+}
+
+/// What a round trip costs as more connections are busy at once.
+fn busy(cores: [usize; 2]) -> bool {
+    let clients = [rate_with::<100>, rate_with::<1000>, rate_with::<10_000>, rate_with::<100_000>];
+    let rates = clients.map(|client| with_server(cores, client));
+    println!("million round trips a second, on 100, 1,000, 10,000 and 100,000 busy connections:");
+    let ratio = rates[3] / rates[1];
+    println!("  {rates:.2?}: the last is {ratio:.2} of the second; the target is at least 0.5");
+    ratio >= 0.5
 }
 
 /// This process's resident memory and page tables, in bytes.

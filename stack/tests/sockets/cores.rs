@@ -127,3 +127,19 @@ fn a_datagram_goes_to_one_core_and_a_broadcast_to_all() {
         assert_eq!(sockets.into_iter().filter(|&socket| hears(socket)).count(), copies);
     }
 }
+
+#[test]
+fn a_cookie_opens_one_connection_though_two_cores_see_it() {
+    // So few slots that every SYN gets a cookie.
+    let mut peer = Peer::with(&SocketLimits { connections: 2, ..SocketLimits::default() }, CORES);
+    let other = TcpListener::bind(&mut peer.stacks[1], PORT).unwrap();
+    peer.core = 1;
+    peer.send_with(Syn, &[], |syn| (syn.src_port, syn.seq_number) = (1, syn.seq_number + 1));
+    peer.core = 0;
+    let stream = peer.open();
+    peer.core = 1;
+    peer.send(Plain, b"once");
+    assert!(other.accept(peer.stack()).is_err());
+    peer.core = 0;
+    assert_eq!(peer.drain(stream), b"once");
+}

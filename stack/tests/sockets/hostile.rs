@@ -312,3 +312,17 @@ fn unreachable_does_not_end_an_open_connection_but_explains_its_timeout() {
     while peer.wait_for_segment().control != Rst {}
     assert_eq!(peer.stack().next_event(), Some(Event::Failed(stream, SocketError::Unreachable)));
 }
+
+#[test]
+fn one_far_byte_is_not_charged_a_whole_buffer() {
+    let mut peer = Peer::with(&SocketLimits { memory: 1 << 20, ..SocketLimits::default() }, 1);
+    // The fourth buffer would pass the limit, and the fifth connection would be refused.
+    for port in 1..=100 {
+        peer.from.set_port(port);
+        peer.open_with(|syn| syn.window_scale = Some(7));
+        let acks = peer.send_with(Plain, b"x", |far| far.seq_number += 300_000);
+        assert_eq!(acks[0].ack, Some(peer.seq));
+    }
+    let discarded = peer.stack().counters().discarded;
+    assert_eq!(discarded[Discard::SocketMemory] + discarded[Discard::OutOfWindow], 0);
+}

@@ -12,4 +12,5 @@ mod link;
 mod peer;
 mod recovery;
 mod streams;
+mod turns;
 mod world;

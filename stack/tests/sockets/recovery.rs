@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pollwire_stack::{CongestionControl, Event, SocketLimits, TcpStream};
-use smoltcp::wire::TcpControl;
+use smoltcp::wire::{TcpControl, TcpRepr};
 
 use crate::exchange::{Exchange, pattern};
 use crate::link::Conditions;
@@ -182,4 +182,39 @@ fn a_reply_carries_the_ack_and_nothing_waits_for_one() {
         client.read_with(&mut world.hosts[0], <[u8]>::len).unwrap();
     }
     assert_eq!(world.clock.lanes[1].borrow().carried - before, 100);
+}
+
+#[test]
+fn an_overtaken_segment_does_not_shrink_the_window() {
+    let mut peer = Peer::new();
+    let stream = peer.open();
+    let late = peer.segment(TcpControl::None, &[]);
+    peer.send(TcpControl::None, b"newer");
+    peer.send(TcpControl::None, b"newest");
+    peer.post(&TcpRepr { window_len: 0, ..late });
+    peer.segments();
+    stream.write(peer.stack(), b"reply").unwrap();
+    assert_eq!(peer.segments().pop().unwrap().payload, b"reply");
+}
+
+#[test]
+fn a_path_that_silently_drops_large_segments_gets_smaller_ones_for_a_while() {
+    for (carried, mss) in [(1300, 1220), (1000, 536)] {
+        let mut peer = Peer::new();
+        let (stream, start) = (peer.open(), peer.ack);
+        stream.write(peer.stack(), pattern(0, 20 * 1460)).unwrap();
+        while peer.ack < start + 20 * 1460 {
+            let sent = peer.segment_within(2 * SECOND).unwrap();
+            if sent.payload.len() <= carried && sent.seq == peer.ack {
+                assert!(sent.payload == pattern(sent.seq - start, sent.payload.len()));
+                peer.ack += sent.payload.len();
+                peer.post(&peer.segment(TcpControl::None, &[]));
+            }
+            assert!(peer.clock.elapsed < 2 * SECOND);
+        }
+        assert_eq!(stream.stats(peer.stack()).unwrap().segment_size, mss);
+        while peer.segment_within(10 * SECOND).is_some() {}
+        stream.write(peer.stack(), pattern(0, 1460)).unwrap();
+        assert_eq!(peer.wait_for_segment().payload.len(), 1460);
+    }
 }

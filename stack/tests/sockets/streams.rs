@@ -1,11 +1,13 @@
 //! A stream's life: opening, closing, failing, and the calls in between.
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use pollwire_stack::{Event, SocketError, SocketLimits, TcpListener, TcpStream, UdpSocket};
 use smoltcp::wire::TcpControl::{Fin, None as Plain, Rst, Syn};
 
 use crate::exchange::pattern;
+use crate::link::Conditions;
 use crate::peer::Peer;
 use crate::recovery::transfer;
 use crate::world::{MILLISECOND, PORT, SECOND, World, v4, v6};
@@ -266,4 +268,48 @@ fn binding_is_refused_with_the_reason() {
     let streams = world.connect(only_v6, v6(2));
     only_v6.close(&mut world.hosts[1]).unwrap();
     transfer(&mut world, streams, [100_000; 2]);
+}
+
+#[test]
+fn bytes_are_shown_together_however_they_came_and_were_read() {
+    let limits = SocketLimits { receive_buffer: 1 << 16, ..SocketLimits::default() };
+    let (mut peer, mut random) = (Peer::with(&limits, 1), fastrand::Rng::with_seed(1));
+    let stream = peer.open();
+    let (mut sent, mut read) = (0, 0);
+    // Less than a ring, so that it does not wrap.
+    while sent < 60_000 {
+        for _ in 0..random.u8(1..4) {
+            let len = random.usize(1..1460) >> random.u8(..8);
+            peer.post(&peer.segment(Plain, pattern(sent, len)));
+            (peer.seq, sent) = (peer.seq + len, sent + len);
+        }
+        peer.clock.step(&mut peer.stacks, Duration::ZERO);
+        let take = |bytes: &[u8]| {
+            assert!(bytes == pattern(read, sent - read));
+            bytes.len() >> random.u8(..2)
+        };
+        read += stream.read_with(peer.stack(), take).unwrap_or(0);
+        assert_eq!(stream.unread(peer.stack()), Ok(sent - read));
+    }
+}
+
+#[test]
+fn bytes_written_in_place_arrive_across_the_rings_end() {
+    let limits = SocketLimits { send_buffer: 5000, ..SocketLimits::default() };
+    let mut world = World::with(&limits, Conditions { loss: 0.05, ..Conditions::default() }, 1);
+    let [client, server] = world.pair();
+    let mut written = 0;
+    world.until(SECOND, |hosts| {
+        let fill = |room: &mut [u8]| {
+            let len = room.len().min(700).min(100_000 - written);
+            room[..len].copy_from_slice(pattern(written, len));
+            len
+        };
+        written += client.write_with(&mut hosts[0], fill).unwrap_or(0);
+        server.unread(&hosts[1]) == Ok(100_000)
+    });
+    let read = server.read_with(&mut world.hosts[1], |bytes| {
+        usize::from(bytes == pattern(0, 100_000)) * bytes.len()
+    });
+    assert_eq!(read, Ok(100_000));
 }

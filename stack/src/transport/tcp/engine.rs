@@ -46,6 +46,8 @@ pub(super) struct Machine {
     cursor: Seq,
     /// The right edge of the receive window, as smoltcp last stated it.
     edge: Seq,
+    /// How many bytes wait for the application, in the ring and in the tray.
+    unread: usize,
     /// The core's tray, while this machine has the use of it.
     pub(super) tray: Option<Box<Tray>>,
     pub(super) scale: u8,
@@ -69,6 +71,7 @@ impl Machine {
             offset: 0,
             cursor: Seq(0),
             edge: Seq(0),
+            unread: 0,
             tray: None,
             scale,
             receive_capacity,
@@ -92,10 +95,9 @@ impl Machine {
         self.edge
     }
 
-    /// How many bytes wait for the application.
     #[inline]
     pub(super) fn unread(&self) -> usize {
-        self.socket().recv_queue() + self.tray.as_ref().map_or(0, |tray| tray.unread())
+        self.unread
     }
 
     /// How many bytes the send ring holds.
@@ -121,6 +123,7 @@ impl Machine {
         if let Some(tray) = &mut self.tray {
             tray.take();
         }
+        self.unread = 0;
         self.socket_mut().abort();
         self.socket_mut().listen(PORTS[1]).expect("a closed socket can listen");
     }
@@ -180,7 +183,9 @@ impl Engine {
         if machine.tray.as_ref().is_some_and(|tray| !tray.has_room_for(payload)) {
             self.catch_up(machine);
         }
-        machine.tray.as_mut().is_some_and(|tray| tray.add(seq, ack, payload))
+        let is_added = machine.tray.as_mut().is_some_and(|tray| tray.add(seq, ack, payload));
+        machine.unread += if is_added { payload.len() } else { 0 };
+        is_added
     }
 
     /// Feeds in what waits in the machine's tray.
@@ -203,6 +208,7 @@ impl Engine {
             (len, len > 0 && read > 0)
         };
         while machine.socket_mut().recv(&mut skip) == Ok(true) {}
+        machine.unread = machine.socket().recv_queue();
     }
 
     /// Shows `read` the first unread bytes, and consumes as many as it returns.
@@ -212,15 +218,19 @@ impl Engine {
         machine: &mut Machine,
         read: impl FnOnce(&[u8]) -> usize,
     ) -> usize {
-        if !machine.socket().can_recv() {
-            return machine.tray.as_mut().map_or(0, |tray| tray.read(read));
-        }
-        self.catch_up(machine);
-        let consume = |bytes: &mut [u8]| {
-            let taken = read(bytes).min(bytes.len());
-            (taken, taken)
+        let taken = match &mut machine.tray {
+            Some(tray) if tray.unread() == machine.unread => tray.read(read),
+            _ => {
+                self.catch_up(machine);
+                let consume = |bytes: &mut [u8]| {
+                    let taken = read(bytes).min(bytes.len());
+                    (taken, taken)
+                };
+                machine.socket_mut().recv(consume).unwrap_or(0)
+            }
         };
-        machine.socket_mut().recv(consume).unwrap_or(0)
+        machine.unread -= taken;
+        taken
     }
 
     /// Adds `bytes`, for which there is room, to the send ring.
@@ -265,7 +275,9 @@ impl Engine {
         let own_ack = Seq(ack.0.wrapping_sub(machine.offset));
         // Defect 7 needs a window of zero.
         header(control, seq, Some(own_ack), u16::MAX).write(PORTS, &mut packet[IPV4_HEADER..]);
-        self.input(machine, packet)
+        let block = self.input(machine, packet);
+        machine.unread = machine.socket().recv_queue();
+        block
     }
 
     #[inline]

@@ -45,6 +45,7 @@ pub mod plan;
 #[cfg(feature = "std")]
 pub mod runtime;
 mod socket;
+mod socket_limits;
 mod stack;
 mod transport;
 
@@ -56,10 +57,8 @@ pub use limits::{Limits, MAX_CORES, MAX_PORTS};
 pub use net::{Conflict, Direction, Misfit, Monitor, NeighborEntry};
 pub use smoltcp::time::{Duration, Instant};
 pub use socket::{Event, StreamIo, TcpListener, TcpStream, UdpSocket};
+pub use socket_limits::{CongestionControl, LimitError, SocketLimits};
 pub use stack::{Seat, Stack};
 #[cfg(feature = "std")]
 pub use transport::host_memory;
-pub use transport::{
-    Arrival, CongestionControl, Departure, Endpoint, LimitError, Slab, SocketError, SocketLimits,
-    SocketMemory, StreamStats,
-};
+pub use transport::{Arrival, Departure, Endpoint, Slab, SocketError, SocketMemory, StreamStats};

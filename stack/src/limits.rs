@@ -1,6 +1,6 @@
 //! The capacity of every table. Each is allocated when the stack is made, and never grows.
 
-use crate::SocketLimits;
+use crate::socket_limits::SocketLimits;
 
 /// The most cores that share their ports.
 pub const MAX_CORES: usize = 32;

@@ -83,7 +83,7 @@ unsafe impl SocketMemory for Region {
 /// Address space that is reserved 32 MiB at a time, as sockets are made. Pages are taken when
 /// touched, and given back when a connection has been idle for a while.
 #[cfg(feature = "std")]
-pub fn host_memory(limits: &super::SocketLimits) -> Result<Box<dyn SocketMemory>, MapError> {
+pub fn host_memory(limits: &crate::SocketLimits) -> Result<Box<dyn SocketMemory>, MapError> {
     let limits = limits.clamped();
     let largest = limits.datagram_buffer.max(limits.receive_buffer + limits.send_buffer);
     Ok(Box::new(Region::lazy(limits.buffer_memory().min(32 << 20).max(largest))?))

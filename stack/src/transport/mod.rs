@@ -2,7 +2,6 @@
 
 mod error;
 mod inbox;
-mod limits;
 #[allow(unsafe_code)]
 mod memory;
 mod ports;
@@ -15,7 +14,6 @@ use smoltcp::time::Instant;
 
 pub use error::SocketError;
 pub use inbox::Arrival;
-pub use limits::{CongestionControl, LimitError, SocketLimits};
 #[cfg(feature = "std")]
 pub use memory::host_memory;
 pub use memory::{Slab, SocketMemory};
@@ -26,6 +24,7 @@ pub use tcp::StreamStats;
 pub(crate) use tcp::{DEFAULT_BACKLOG, Readiness, Source};
 pub use udp::Departure;
 
+use crate::SocketLimits;
 use crate::net::{Datagram, Network, Notice, Upper};
 use memory::Arena;
 use tcp::Tcp;

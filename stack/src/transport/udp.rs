@@ -16,10 +16,11 @@ use super::inbox::{Arrival, Inbox};
 use super::memory::Arena;
 use super::ports::Ports;
 use super::slots::{Kind, Slots, Worklist};
-use super::{Endpoint, Key, Shared, SocketError, SocketLimits};
+use super::{Endpoint, Key, Shared, SocketError};
 use crate::Discard;
 use crate::net::{Cast, Datagram, Envelope, Network, Notice, NoticeKind, SendError};
 use crate::plan::InterfaceId;
+use crate::socket_limits::SocketLimits;
 
 /// The most that UDP carries over IPv4. IPv6 is held to the same.
 const LONGEST: usize = 65_507;

@@ -5,7 +5,7 @@
 
 use smoltcp::time::Instant;
 
-use crate::transport::CongestionControl;
+use crate::socket_limits::CongestionControl;
 
 /// In segments (RFC 6928).
 const INITIAL_WINDOW: usize = 10;

@@ -2,13 +2,15 @@
 
 use smoltcp::time::{Duration, Instant};
 
-use super::engine::Machine;
+use super::engine::{Engine, Machine};
+use super::footprint::Footprint;
 use super::gate::Ticket;
-use super::segment::{Control, NEVER, Options, Seq, Tuple, header};
+use super::segment::{Control, NEVER, Options, Seq, Tuple, distance, header};
 use super::sender::Sender;
 use crate::net::Network;
+use crate::socket_limits::{CongestionControl, SocketLimits};
 use crate::transport::memory::{Arena, Plot};
-use crate::transport::{CongestionControl, Key, SocketError, SocketLimits};
+use crate::transport::{Key, SocketError};
 
 /// How long a peer may make no progress, unless the application says otherwise.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -16,6 +18,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const HALF_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long resends may go unanswered before they are tried in smaller segments.
 const BLACK_HOLE: Duration = Duration::from_millis(250);
+/// How far the bytes may have come through an empty receive ring before it starts from its front.
+const REWIND_AFTER: usize = 2048;
 /// How long empty buffers stay resident.
 const IDLE: Duration = Duration::from_secs(1);
 
@@ -105,34 +109,12 @@ impl Vigil {
     }
 }
 
-/// How far into its two rings a connection has written since their pages were last given back.
-#[derive(Default)]
-pub(super) struct Footprint {
-    pub(super) received: usize,
-    /// What is touched beyond that, past a gap.
-    pub(super) scattered: usize,
-    /// The send ring starts again from its first byte whenever it is empty.
-    pub(super) write_at: usize,
-    pub(super) written: usize,
-}
-
-impl Footprint {
-    #[inline]
-    pub(super) fn note_written(&mut self, len: usize, capacity: usize) {
-        self.write_at = (self.write_at + len).min(capacity);
-        self.written = self.written.max(self.write_at);
-    }
-
-    #[inline]
-    pub(super) fn total(&self) -> usize {
-        self.received + self.scattered + self.written
-    }
-}
-
 pub(super) struct Connection {
     pub(super) tuple: Tuple,
     pub(super) phase: Phase,
     pub(super) owner: Owner,
+    /// Whether the peer opened it.
+    pub(super) is_accepted: bool,
     pub(super) news: News,
     /// Whether the application has found the send ring full.
     pub(super) awaits_room: bool,
@@ -157,6 +139,7 @@ impl Connection {
             tuple: Tuple::NONE,
             phase: Phase::Ended,
             owner: Owner::Vacant,
+            is_accepted: false,
             news: News::default(),
             awaits_room: false,
             wrote_after: 0,
@@ -189,7 +172,7 @@ impl Connection {
     /// Empties the slot. What its rings have touched stays resident for the next connection.
     pub(super) fn vacate(&mut self) {
         (self.owner, self.news, self.awaits_room) = (Owner::Vacant, News::default(), false);
-        (self.footprint.received, self.footprint.scattered) = (0, 0);
+        (self.footprint.receive.at, self.footprint.scattered) = (0, 0);
     }
 
     pub(super) fn fail(&mut self, error: SocketError) {
@@ -267,6 +250,42 @@ impl Connection {
     pub(super) fn rest(&mut self, arena: &mut Arena) {
         arena.clear(&mut self.plot);
         self.footprint = Footprint::default();
+    }
+
+    /// Starts the receive ring from its front again, if both rings are empty. The send ring's next
+    /// byte is numbered `send`.
+    ///
+    /// Left alone, the ring has small messages walk through all of its pages, taking a fault at each.
+    /// smoltcp goes back only for a new connection, so it is taken through a handshake again.
+    #[inline]
+    pub(super) fn rewind(&mut self, engine: &mut Engine, send: Seq) {
+        if self.footprint.receive.at >= REWIND_AFTER
+            && self.phase == Phase::Open
+            && self.sender.unacknowledged == send
+            && self.machine.unread() == 0
+            && self.receiver.highest == self.receiver.next
+            && !(self.receiver.finished || self.sender.closing)
+        {
+            self.machine.reset();
+            engine.establish(&mut self.machine, send, self.receiver.next);
+            self.footprint.receive.at = 0;
+        }
+    }
+
+    /// The window that the peer has been offered, and the room that there really is.
+    #[inline]
+    pub(super) fn window_and_room(&self) -> (usize, usize) {
+        let room = self.machine.receive_capacity - self.machine.unread();
+        (distance(self.receiver.next, self.machine.edge()), room)
+    }
+
+    /// Asks smoltcp for the window, if ours has fallen far enough behind to be worth the call.
+    #[inline]
+    pub(super) fn refresh_window(&mut self, engine: &mut Engine) {
+        let (window, room) = self.window_and_room();
+        if window < room - room / 8 {
+            engine.refresh_window(&mut self.machine, self.sender.end);
+        }
     }
 
     /// Moves the timers that were started since the poll at `then` on to `now`, when their packets

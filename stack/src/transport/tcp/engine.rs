@@ -149,6 +149,7 @@ impl Engine {
 
     /// Takes a reset machine through a handshake that has already happened on the wire. `send` and
     /// `receive` are the numbers of the first byte each way.
+    #[inline(never)]
     pub(super) fn establish(&mut self, machine: &mut Machine, send: Seq, receive: Seq) {
         let options = Options {
             mss: Some(u16::MAX),

@@ -19,7 +19,7 @@ const SILENCE: Duration = Duration::from_millis(1);
 /// A later ACK was held back by the peer, and says nothing about its queue.
 const PROMPT: Duration = Duration::from_millis(5);
 /// On a path with a longer round trip, a flight lies in the wire rather than in a queue.
-const NEAR: Duration = Duration::from_micros(500);
+const NEAR: Duration = Duration::from_micros(300);
 
 /// The number of a connection's latest segment, and when it left.
 #[derive(Clone, Copy)]

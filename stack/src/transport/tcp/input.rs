@@ -15,8 +15,6 @@ use crate::transport::memory::{Arena, Pressure};
 /// How long the ACK of one segment waits for a reply to ride on. It is well inside a peer's least
 /// timeout, and short enough that a peer that waits for it hardly stalls.
 pub(super) const ACK_DELAY: Duration = Duration::from_micros(100);
-/// What a segment past a gap is taken to make resident beside its own length: about a page.
-const SCATTER_COST: usize = 4096;
 /// The least time between challenge ACKs on one connection (RFC 5961 §7).
 const CHALLENGE_GAP: Duration = Duration::from_millis(1);
 
@@ -170,7 +168,7 @@ impl Connection {
     /// Whether `passage` would take new pages for bytes that are not the next to be read.
     fn would_hoard(&self, passage: &Passage) -> bool {
         passage.len > 0
-            && self.footprint.received < self.machine.receive_capacity
+            && self.footprint.receive.furthest < self.machine.receive_capacity
             && (self.machine.unread() > 0 || passage.seq != self.receiver.next)
     }
 
@@ -201,13 +199,12 @@ impl Connection {
         receiver.finished |= fin;
         self.news.readable |= gained > 0 || fin;
 
-        footprint.received = (footprint.received + gained).min(machine.receive_capacity);
-        if receiver.highest > receiver.next || footprint.scattered > 0 {
-            let scattered = footprint.scattered + if gained < len { len + SCATTER_COST } else { 0 };
-            let untouched = machine.receive_capacity - footprint.received;
-            footprint.scattered =
-                scattered.min(distance(receiver.next, receiver.highest)).min(untouched);
-        }
+        footprint.receive.advance(gained, machine.receive_capacity);
+        let untouched = machine.receive_capacity - footprint.receive.at;
+        footprint.scatter(
+            len.saturating_sub(gained),
+            distance(receiver.next, receiver.highest).min(untouched),
+        );
         arena.charge(&mut self.plot, footprint.total());
         block
     }

@@ -140,7 +140,7 @@ impl Connection {
 
     /// Sends an ACK with no data, and with `blocks` if the peer understands them.
     pub(super) fn acknowledge(&mut self, net: &mut Network, engine: &mut Engine, blocks: Blocks) {
-        engine.refresh_window(&mut self.machine, self.sender.end);
+        self.refresh_window(engine);
         let blocks = if self.sender.peer.sack { blocks } else { [None; 3] };
         // Defect 5: the number is the highest sent, wherever smoltcp has gone back to.
         let ack = self.header(Control::None, self.sender.sent);

@@ -95,7 +95,7 @@ impl Header {
 }
 
 /// The options that we use. Most segments have none.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Options {
     pub(super) mss: Option<u16>,
     pub(super) window_scale: Option<u8>,
@@ -231,8 +231,12 @@ impl Tuple {
         let Some(mut packet) = net.take_buffer() else { return false };
         packet.append(self.ip_header_len());
         let ports = [self.local_port, self.remote_port];
-        let len = header.write_with(options, ports, packet.append(LONGEST_HEADER));
-        packet.truncate(self.ip_header_len() + len);
+        if *options == Options::default() {
+            header.write(ports, packet.append(TCP_HEADER_LEN));
+        } else {
+            let len = header.write_with(options, ports, packet.append(LONGEST_HEADER));
+            packet.truncate(self.ip_header_len() + len);
+        }
         net.send(self.envelope(), packet);
         true
     }

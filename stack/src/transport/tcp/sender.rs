@@ -13,7 +13,7 @@ use super::handshake::Offer;
 use super::scoreboard::Scoreboard;
 use super::segment::{Blocks, NEVER, Segment, Seq, distance, within};
 use super::timeout::{Flight, Timeout};
-use crate::transport::CongestionControl;
+use crate::socket_limits::CongestionControl;
 
 /// The segments that must overtake one before it counts as lost (RFC 5681 §3.2).
 const OVERTAKERS: usize = 3;

@@ -6,10 +6,10 @@ use core::time::Duration;
 
 use smoltcp::time;
 
-use super::Tcp;
 use super::connection::{Connection, Owner, Phase};
 use super::output::send_fresh;
-use super::segment::{Control, Tuple, distance};
+use super::segment::{Control, NEVER, Tuple};
+use super::table::Tcp;
 use super::timeout::Flight;
 use crate::net::{Cast, Network};
 use crate::transport::memory::{Arena, Pressure};
@@ -112,9 +112,7 @@ impl Tcp {
     ) -> Result<usize, SocketError> {
         let connection = self.connections.get_mut(key)?;
         let room = connection.write_room(arena)?;
-        if connection.is_window_stale() {
-            self.engine.refresh_window(&mut connection.machine, connection.sender.end);
-        }
+        connection.refresh_window(&mut self.engine);
         let (header, now) = (connection.header(Control::None, connection.sender.end), net.now());
         let Connection { tuple, sender, machine, .. } = connection;
         let was_drained = sender.is_drained();
@@ -130,7 +128,10 @@ impl Tcp {
 
         let is_large = len == offered || len >= LARGE_WRITE * sender.mss;
         let is_prompt = is_large || replace(&mut connection.wrote_after, self.polls) != self.polls;
-        let allowance = self.gate.allowance(sender);
+        // A server's short reply stands in for an ACK, and is paced by the requests.
+        let is_reply =
+            connection.is_accepted && connection.receiver.ack_due != NEVER && len <= sender.mss;
+        let allowance = if is_reply { 1 } else { self.gate.allowance(sender) };
         if is_prompt
             && let Some((run, segments)) = send_fresh(net, tuple, sender, header, bytes, allowance)
         {
@@ -139,22 +140,25 @@ impl Tcp {
                 net.flush();
             }
             sender.note_sent(run, segments, now);
-            connection.ticket = self.gate.issue(sender, segments, now);
+            if !is_reply {
+                connection.ticket = self.gate.issue(sender, segments, now);
+            }
             connection.receiver.note_ack_sent();
             self.departing.push(key.index);
         }
 
         if let Some(bytes) = unkept {
-            self.engine.write(machine, bytes);
+            connection.rewind(&mut self.engine, header.seq);
+            self.engine.write(&mut connection.machine, bytes);
         }
-        if sender.has_work() {
+        if connection.sender.has_work() {
             self.egress.push(key.index);
         }
         if was_drained {
-            (connection.vigil.progress_at, connection.footprint.write_at) = (now, 0);
+            (connection.vigil.progress_at, connection.footprint.send.at) = (now, 0);
         }
         connection.awaits_room |= len == room;
-        connection.footprint.note_written(len, machine.send_capacity);
+        connection.footprint.send.advance(len, connection.machine.send_capacity);
         arena.charge(&mut connection.plot, connection.footprint.total());
         self.set_alarm(arena, key.index);
         Ok(len)
@@ -274,18 +278,11 @@ impl Connection {
         }
         let mut allowed = self.machine.send_capacity;
         if arena.pressure() == Pressure::Full {
-            allowed = allowed.min(self.footprint.written.max(RATION));
+            allowed = allowed.min(self.footprint.send.furthest.max(RATION));
         }
         let room = allowed.saturating_sub(self.sender.queued());
         self.awaits_room |= room == 0;
         if room == 0 { Err(SocketError::WouldBlock) } else { Ok(room) }
-    }
-
-    /// The window that the peer has been offered, and the room that there really is.
-    #[inline]
-    fn window_and_room(&self) -> (usize, usize) {
-        let room = self.machine.receive_capacity - self.machine.unread();
-        (distance(self.receiver.next, self.machine.edge()), room)
     }
 
     /// Whether reading has doubled the window, and by enough to use (RFC 9293 §3.8.6.2.2).
@@ -295,13 +292,6 @@ impl Connection {
         window <= room / 2
             && room - window >= self.sender.mss.min(self.machine.receive_capacity / 2)
             && !self.receiver.finished
-    }
-
-    /// Whether the window has fallen far enough behind to be worth asking smoltcp for.
-    #[inline]
-    fn is_window_stale(&self) -> bool {
-        let (window, room) = self.window_and_room();
-        window < room - room / 8
     }
 }
 

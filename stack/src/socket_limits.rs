@@ -64,7 +64,7 @@ impl Default for SocketLimits {
             send_buffer: 256 << 10,
             datagram_buffer: 256 << 10,
             memory: 1 << 30,
-            in_flight: 512,
+            in_flight: 384,
             congestion_control: CongestionControl::default(),
         }
     }
@@ -85,7 +85,7 @@ impl SocketLimits {
         })
     }
 
-    pub(super) fn clamped(&self) -> Self {
+    pub(crate) fn clamped(&self) -> Self {
         let mut limits = self.clone();
         for (_, value, range) in limits.ranged() {
             *value = (*value).clamp(*range.start(), *range.end());

@@ -46,7 +46,7 @@ pub struct SocketLimits {
     /// [`Slab`](crate::Slab), which is its own limit.
     pub memory: usize,
     /// The TCP segments that all connections together may have on their way to nearby peers. Keep
-    /// it below the length of those peers' receive queues.
+    /// it to a third of the length of those peers' receive queues. It applies only with `std`.
     pub in_flight: usize,
     /// How senders share the network.
     pub congestion_control: CongestionControl,
@@ -64,7 +64,7 @@ impl Default for SocketLimits {
             send_buffer: 256 << 10,
             datagram_buffer: 256 << 10,
             memory: 1 << 30,
-            in_flight: 384,
+            in_flight: 256,
             congestion_control: CongestionControl::default(),
         }
     }

@@ -11,6 +11,12 @@ use core::ptr::NonNull;
 #[cfg(feature = "std")]
 use pollwire_hugepages::{MapError, Region};
 
+/// In lazy memory, buffers start anywhere in this much room in front of them. Little but their
+/// fronts is used, and at an even stride those would all fall in the same cache and TLB sets.
+const STAGGER: usize = 64 << 10;
+/// How much further in each starts than the last: an odd number of cache lines, over 4 KiB.
+const STAGGER_STEP: usize = 67 * 64;
+
 /// The memory that a stack cuts its socket buffers from.
 ///
 /// # Safety
@@ -86,7 +92,7 @@ unsafe impl SocketMemory for Region {
 pub fn host_memory(limits: &crate::SocketLimits) -> Result<Box<dyn SocketMemory>, MapError> {
     let limits = limits.clamped();
     let largest = limits.datagram_buffer.max(limits.receive_buffer + limits.send_buffer);
-    Ok(Box::new(Region::lazy(limits.buffer_memory().min(32 << 20).max(largest))?))
+    Ok(Box::new(Region::lazy(limits.buffer_memory().min(32 << 20).max(STAGGER + largest))?))
 }
 
 /// How much of the memory allowed is resident.
@@ -119,6 +125,8 @@ pub(crate) struct Arena {
     lazy: bool,
     /// How much of the last part.
     lent: usize,
+    /// Where in its [`STAGGER`] the next buffer starts.
+    shift: usize,
     resident: usize,
     allowed: usize,
 }
@@ -130,6 +138,7 @@ impl Arena {
             parts: vec![memory],
             lazy,
             lent: 0,
+            shift: 0,
             resident: 0,
             allowed: if lazy { allowed } else { usize::MAX },
         }
@@ -142,19 +151,20 @@ impl Arena {
     /// Lends `len` bytes. They are `'static` only in name, since smoltcp's sockets must name some
     /// lifetime: the borrower has to be a part of the transport that owns this arena.
     pub(super) fn lend(&mut self, len: usize) -> Option<(&'static mut [u8], Plot)> {
-        let last = self.parts.last()?;
-        if len > last.span().len() - self.lent {
-            self.parts.push(last.more().filter(|more| more.span().len() >= len)?);
+        let (slack, shift) = if self.lazy { (STAGGER, self.shift) } else { (0, 0) };
+        let (last, size) = (self.parts.last()?, slack + len);
+        if size > last.span().len() - self.lent {
+            self.parts.push(last.more().filter(|more| more.span().len() >= size)?);
             self.lent = 0;
         }
         let part = self.parts.len() - 1;
         let span = self.parts[part].span();
-        let range = self.lent..self.lent + len;
-        self.lent = range.end;
+        let range = self.lent..self.lent + size;
+        (self.lent, self.shift) = (range.end, (shift + STAGGER_STEP) % STAGGER);
         // SAFETY: the range is inside the span and is lent only this once. The transport drops its
         // arena last, and shows buffers to its callers only for as long as they borrow it.
         let bytes = unsafe {
-            NonNull::slice_from_raw_parts(span.cast::<u8>().add(range.start), len).as_mut()
+            NonNull::slice_from_raw_parts(span.cast::<u8>().add(range.start + shift), len).as_mut()
         };
         Some((bytes, Plot { part, range, resident: 0 }))
     }

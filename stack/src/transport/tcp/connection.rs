@@ -259,7 +259,8 @@ impl Connection {
     /// smoltcp goes back only for a new connection, so it is taken through a handshake again.
     #[inline]
     pub(super) fn rewind(&mut self, engine: &mut Engine, send: Seq) {
-        if self.footprint.receive.at >= REWIND_AFTER
+        if cfg!(feature = "std")
+            && self.footprint.receive.at >= REWIND_AFTER
             && self.phase == Phase::Open
             && self.sender.unacknowledged == send
             && self.machine.unread() == 0

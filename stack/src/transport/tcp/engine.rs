@@ -192,7 +192,9 @@ impl Engine {
     /// Feeds in what waits in the machine's tray.
     #[inline]
     pub(super) fn catch_up(&mut self, machine: &mut Machine) {
-        if let Some(mut tray) = machine.tray.take_if(|tray| !tray.is_empty()) {
+        if let Some(mut tray) =
+            machine.tray.take_if(|tray| cfg!(feature = "std") && !tray.is_empty())
+        {
             self.feed_tray(machine, &mut tray);
             machine.tray = Some(tray);
         }

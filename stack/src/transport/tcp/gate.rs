@@ -58,7 +58,7 @@ impl Gate {
     #[inline]
     pub(super) fn allowance(&self, sender: &Sender) -> usize {
         match self.waiting.is_empty() {
-            _ if is_far(sender) => usize::MAX,
+            _ if is_exempt(sender) => usize::MAX,
             true => self.room(),
             false => 0,
         }
@@ -72,12 +72,12 @@ impl Gate {
     /// Whether it is some connection's turn.
     #[inline]
     pub(super) fn can_admit(&self) -> bool {
-        !self.waiting.is_empty() && self.room() > 0
+        cfg!(feature = "std") && !self.waiting.is_empty() && self.room() > 0
     }
 
     /// The connection whose turn it is.
     pub(super) fn admit(&mut self) -> Option<u32> {
-        if self.room() > 0 { self.waiting.pop() } else { None }
+        if self.can_admit() { self.waiting.pop() } else { None }
     }
 
     /// Counts `segments` that `sender` has just sent.
@@ -88,7 +88,7 @@ impl Gate {
         segments: usize,
         now: Instant,
     ) -> Option<Ticket> {
-        if is_far(sender) {
+        if is_exempt(sender) {
             return None;
         }
         if self.is_idle() {
@@ -127,7 +127,8 @@ impl Gate {
     }
 }
 
+/// Firmware has too few connections to be worth the code.
 #[inline]
-fn is_far(sender: &Sender) -> bool {
-    sender.timeout.shortest_round_trip() > NEAR
+fn is_exempt(sender: &Sender) -> bool {
+    !cfg!(feature = "std") || sender.timeout.shortest_round_trip() > NEAR
 }

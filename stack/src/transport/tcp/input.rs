@@ -186,7 +186,10 @@ impl Connection {
         // smoltcp alone knows what a gap or a FIN comes to.
         let is_plain =
             seq == receiver.next && receiver.highest <= seq && !fin && !self.sender.closing;
-        let (gained, block) = if is_plain && engine.defer(machine, seq, ack, &packet[HEADERS..]) {
+        let (gained, block) = if cfg!(feature = "std")
+            && is_plain
+            && engine.defer(machine, seq, ack, &packet[HEADERS..])
+        {
             (len, None)
         } else {
             let (control, unread) =

@@ -223,7 +223,7 @@ impl Tuple {
     #[inline]
     pub(super) fn send_packet(&self, net: &mut Network, header: Header, mut packet: Buffer) {
         header.write([self.local_port, self.remote_port], &mut packet[self.ip_header_len()..]);
-        net.send(self.envelope(), packet);
+        self.post(net, packet);
     }
 
     /// Sends a segment with no payload. Returns whether there was a buffer for it.
@@ -237,13 +237,21 @@ impl Tuple {
             let len = header.write_with(options, ports, packet.append(LONGEST_HEADER));
             packet.truncate(self.ip_header_len() + len);
         }
-        net.send(self.envelope(), packet);
+        self.post(net, packet);
         true
     }
 
-    #[inline]
-    fn envelope(&self) -> Envelope {
-        Envelope { source: self.local, destination: self.remote, protocol: protocol::TCP }
+    #[inline(never)]
+    fn post(&self, net: &mut Network, packet: Buffer) {
+        let envelope =
+            |source, destination| Envelope { source, destination, protocol: protocol::TCP };
+        match (self.local, self.remote) {
+            // Compiled apart, so that the addresses stay in registers.
+            (IpAddr::V4(local), IpAddr::V4(remote)) if cfg!(feature = "std") => {
+                net.send(envelope(local.into(), remote.into()), packet)
+            }
+            (local, remote) => net.send(envelope(local, remote), packet),
+        }
     }
 
     /// Answers a segment that belongs to no connection (RFC 9293 §3.10.7.1).

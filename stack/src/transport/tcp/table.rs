@@ -49,7 +49,7 @@ pub(crate) struct Tcp {
     pub(super) polls: u32,
     pub(super) sequencer: Sequencer,
     pub(super) engine: Engine,
-    /// The tray, unless it is lent.
+    /// The tray, unless it is lent. Firmware saves its memory and its code.
     pub(super) tray: Option<Box<Tray>>,
     /// The connection that has it until the next poll, which also sets that connection's alarm.
     pub(super) borrower: Option<u32>,
@@ -86,7 +86,7 @@ impl Tcp {
             polls: 1,
             sequencer: Sequencer::new(secret, core),
             engine: Engine::new(),
-            tray: Some(Box::new(Tray::new(limits.receive_buffer))),
+            tray: cfg!(feature = "std").then(|| Box::new(Tray::new(limits.receive_buffer))),
             borrower: None,
             pieces: Vec::with_capacity(MOST_PIECES),
         }

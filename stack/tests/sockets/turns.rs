@@ -39,7 +39,8 @@ fn dead_peers_delay_a_live_one_by_a_millisecond_for_each_full_flight() {
         peer.from.set_port(port);
         peer.open()
     };
-    let streams: Vec<TcpStream> = (10_000..=12_048).map(&mut open).collect();
+    let flights = 4 * SocketLimits::default().in_flight as u16;
+    let streams: Vec<TcpStream> = (10_000..=10_000 + flights).map(&mut open).collect();
     let (&live, dead) = streams.split_last().unwrap();
     dead.iter().for_each(|stream| _ = stream.write(peer.stack(), b"anyone?").unwrap());
     for _ in 0..20 {

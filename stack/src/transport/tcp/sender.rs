@@ -276,11 +276,9 @@ impl Sender {
         let window = usize::from(header.window) << self.peer.window_scale.unwrap_or(0);
         let is_duplicate =
             acked == 0 && flight > 0 && segment.len == 0 && ack + window == self.edge;
-        // An overtaken segment's window is out of date (RFC 9293 §3.10.7.4). Between two that have
-        // the same numbers, the wider is the later, unless the peer is closing it.
-        let is_later = header.seq > self.edge_set_by
-            || header.seq == self.edge_set_by && (ack + window > self.edge || window == 0);
-        if acked > 0 || is_later {
+        // An overtaken segment may not pull the edge back (RFC 9293 §3.10.7.4). One that moves it on
+        // is always believed: a wrong belief costs a resend, and a wrong doubt could stall for good.
+        if acked > 0 || header.seq >= self.edge_set_by || ack + window > self.edge {
             (self.edge, self.edge_set_by) = (ack + window, header.seq);
             self.widest_window = self.widest_window.max(window);
         }

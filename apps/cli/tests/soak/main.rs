@@ -51,7 +51,9 @@ fn soak() {
                 resumptions.entry(name).or_default().push(site.await_traffic());
             }
             if start.elapsed() >= least {
-                return site.rest();
+                site.rest();
+                // Sockets give their pages back after a second.
+                return thread::sleep(Duration::from_millis(1200));
             }
         }
     };
@@ -60,8 +62,7 @@ fn soak() {
     let start = Instant::now();
     site.rest();
     go_through_faults(&mut site, Duration::ZERO);
-    // Sockets give their pages back after a second.
-    thread::sleep(Duration::from_millis(1200));
+
     let at_first = site.usage();
     println!("\n{:>5.0?}  {at_first}", start.elapsed());
     loop {

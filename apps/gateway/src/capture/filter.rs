@@ -10,10 +10,16 @@ use pollwire_stack::IpNet;
 
 /// A poll core runs the filter on every frame, so its size is bounded.
 const MAX_WORDS: usize = 64;
+const PASS: u8 = u8::MAX;
+const FAIL: u8 = PASS - 1;
 
 /// A test of frames. The empty text passes all.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Filter(Option<Test>);
+pub struct Filter {
+    /// Each leads to an earlier one, or to [`PASS`] or [`FAIL`].
+    steps: Vec<Step>,
+    first: u8,
+}
 
 /// What is wrong with a filter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,12 +29,27 @@ pub struct Filter(Option<Test>);
 )]
 pub struct FilterError(String);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Test {
+/// A check, and the steps that follow if it fails and if it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Step(Check, [u8; 2]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Check {
     EtherType(u16),
     Protocol(u8),
-    Net(Ends, IpNet),
+    /// The first and last addresses, as [`number`] gives them.
+    Net {
+        ends: Ends,
+        v6: bool,
+        first: u128,
+        last: u128,
+    },
     Port(Ends, u16),
+}
+
+/// A filter as it is written.
+enum Test {
+    Is(Check),
     Not(Box<Self>),
     And(Box<[Self; 2]>),
     Or(Box<[Self; 2]>),
@@ -42,8 +63,17 @@ type Ends = [bool; 2];
 struct Fields {
     ethertype: u16,
     protocol: Option<u8>,
-    addresses: Option<[IpAddr; 2]>,
+    v6: bool,
+    addresses: Option<[u128; 2]>,
     ports: Option<[u16; 2]>,
+}
+
+#[inline(always)]
+fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
 }
 
 fn word_at(bytes: &[u8], at: usize) -> Option<u16> {
@@ -51,6 +81,7 @@ fn word_at(bytes: &[u8], at: usize) -> Option<u16> {
 }
 
 /// A frame's VLAN, its EtherType and where its payload starts.
+#[inline(always)]
 pub(super) fn framing(frame: &[u8], link: LinkKind) -> Option<(u16, u16, usize)> {
     match (link, word_at(frame, 12)) {
         (LinkKind::Ipoib, _) => Some((0, word_at(frame, 0)?, link.header_len())),
@@ -61,12 +92,14 @@ pub(super) fn framing(frame: &[u8], link: LinkKind) -> Option<(u16, u16, usize)>
 
 impl Fields {
     /// Takes what can be read. A damaged frame is just what an operator may be looking for.
+    #[inline(always)]
     fn of(frame: &[u8], link: LinkKind) -> Self {
         let Some((_, ethertype, at)) = framing(frame, link) else { return Self::default() };
         let (packet, mut fields) = (frame.get(at..).unwrap_or_default(), Self::default());
         fields.ethertype = ethertype;
         if ethertype == ethertype::ARP {
-            let ip_at = |at| packet.get(at..)?.first_chunk::<4>().map(|&bytes| IpAddr::from(bytes));
+            let ip_at =
+                |at| packet.get(at..)?.first_chunk::<4>().map(|&bytes| number(bytes.into()));
             let sender = 8 + link.address_len();
             let target = sender + 4 + link.address_len();
             fields.addresses = ip_at(sender).zip(ip_at(target)).map(Into::into);
@@ -74,7 +107,9 @@ impl Fields {
             && let Some(outline) = Outline::parse_quoted(packet)
         {
             fields.protocol = Some(outline.protocol);
-            fields.addresses = Some(outline.addresses(packet).into());
+            let (source, destination) = outline.addresses(packet);
+            (fields.v6, fields.addresses) =
+                (outline.v6, Some([number(source), number(destination)]));
             if matches!(outline.protocol, protocol::TCP | protocol::UDP)
                 && outline.fragment.is_none_or(|fragment| fragment.offset == 0)
             {
@@ -86,27 +121,59 @@ impl Fields {
     }
 }
 
-fn either<T>(ends: Ends, pair: Option<[T; 2]>, test: impl Fn(&T) -> bool) -> bool {
-    pair.iter().flatten().zip(ends).any(|(value, counts)| counts && test(value))
+#[inline(always)]
+fn either<T>(ends: Ends, pair: Option<[T; 2]>, test: impl Fn(T) -> bool) -> bool {
+    pair.is_some_and(|[source, destination]| {
+        ends[0] && test(source) || ends[1] && test(destination)
+    })
+}
+
+impl Check {
+    fn net(ends: Ends, net: IpNet) -> Self {
+        let (first, last) = (number(net.network()), number(net.broadcast()));
+        Self::Net { ends, v6: net.addr().is_ipv6(), first, last }
+    }
+
+    #[inline(always)]
+    fn holds(&self, fields: &Fields) -> bool {
+        match *self {
+            Self::EtherType(kind) => fields.ethertype == kind,
+            Self::Protocol(protocol) => fields.protocol == Some(protocol),
+            Self::Net { ends, v6, first, last } => {
+                v6 == fields.v6
+                    && either(ends, fields.addresses, |it| it.wrapping_sub(first) <= last - first)
+            }
+            Self::Port(ends, port) => either(ends, fields.ports, |it| it == port),
+        }
+    }
 }
 
 impl Test {
-    fn passes(&self, fields: &Fields) -> bool {
+    /// Adds the `steps` that lead to `yes` if this holds and else to `no`, and gives the first.
+    fn compile(&self, steps: &mut Vec<Step>, no: u8, yes: u8) -> u8 {
         match self {
-            Self::EtherType(kind) => fields.ethertype == *kind,
-            Self::Protocol(protocol) => fields.protocol == Some(*protocol),
-            Self::Net(ends, net) => either(*ends, fields.addresses, |it| net.contains(it)),
-            Self::Port(ends, port) => either(*ends, fields.ports, |it| it == port),
-            Self::Not(test) => !test.passes(fields),
-            Self::And(tests) => tests.iter().all(|test| test.passes(fields)),
-            Self::Or(tests) => tests.iter().any(|test| test.passes(fields)),
+            Self::Is(check) => {
+                steps.push(Step(*check, [no, yes]));
+                steps.len() as u8 - 1
+            }
+            Self::Not(test) => test.compile(steps, yes, no),
+            Self::And(tests) => tests.iter().rfold(yes, |yes, test| test.compile(steps, no, yes)),
+            Self::Or(tests) => tests.iter().rfold(no, |no, test| test.compile(steps, no, yes)),
         }
     }
 }
 
 impl Filter {
+    #[inline(always)]
     pub(super) fn passes(&self, frame: &[u8], link: LinkKind) -> bool {
-        self.0.as_ref().is_none_or(|test| test.passes(&Fields::of(frame, link)))
+        if self.steps.is_empty() {
+            return true;
+        }
+        let (fields, mut at) = (Fields::of(frame, link), self.first);
+        while let Some(Step(check, next)) = self.steps.get(usize::from(at)) {
+            at = next[usize::from(check.holds(&fields))];
+        }
+        at == PASS
     }
 }
 
@@ -118,11 +185,13 @@ impl FromStr for Filter {
             text.to_lowercase().replace('(', " ( ").replace(')', " ) ").replace('!', " ! ");
         let mut parser = Parser(spaced.split_whitespace().peekable());
         let test = match parser.0.clone().count() {
-            0 => return Ok(Self(None)),
+            0 => return Ok(Self { steps: Vec::new(), first: PASS }),
             1..=MAX_WORDS => parser.expression()?,
             _ => return Err(FilterError(format!("the filter has more than {MAX_WORDS} words"))),
         };
-        parser.0.next().map_or(Ok(Self(Some(test))), |word| Err(unexpected(word)))
+        let mut steps = Vec::new();
+        let first = test.compile(&mut steps, FAIL, PASS);
+        parser.0.next().map_or(Ok(Self { steps, first }), |word| Err(unexpected(word)))
     }
 }
 
@@ -156,18 +225,18 @@ impl<'a> Parser<'a> {
                     .word()
                     .and_then(|it| if it == ")" { Ok(test) } else { Err(unexpected(it)) });
             }
-            "arp" => Test::EtherType(ethertype::ARP),
-            "ip" => Test::EtherType(ethertype::IPV4),
-            "ip6" => Test::EtherType(ethertype::IPV6),
-            "tcp" => Test::Protocol(protocol::TCP),
-            "udp" => Test::Protocol(protocol::UDP),
-            "icmp" => Test::Protocol(protocol::ICMP),
-            "icmp6" => Test::Protocol(protocol::ICMPV6),
+            "arp" => Check::EtherType(ethertype::ARP),
+            "ip" => Check::EtherType(ethertype::IPV4),
+            "ip6" => Check::EtherType(ethertype::IPV6),
+            "tcp" => Check::Protocol(protocol::TCP),
+            "udp" => Check::Protocol(protocol::UDP),
+            "icmp" => Check::Protocol(protocol::ICMP),
+            "icmp6" => Check::Protocol(protocol::ICMPV6),
             word => return self.endpoint(word),
         };
         match self.0.next_if(|word| matches!(*word, "src" | "dst" | "host" | "net" | "port")) {
-            Some(word) => Ok(Test::And(Box::new([kind, self.endpoint(word)?]))),
-            None => Ok(kind),
+            Some(word) => Ok(Test::And(Box::new([Test::Is(kind), self.endpoint(word)?]))),
+            None => Ok(Test::Is(kind)),
         }
     }
 
@@ -176,11 +245,11 @@ impl<'a> Parser<'a> {
         let kind = if ends == [true; 2] { first } else { self.word()? };
         let value = if matches!(kind, "host" | "net" | "port") { self.word()? } else { kind };
         let test = match kind {
-            "port" => value.parse().ok().map(|port| Test::Port(ends, port)),
-            "net" => value.parse().ok().map(|net| Test::Net(ends, net)),
-            _ => value.parse::<IpAddr>().ok().map(|host| Test::Net(ends, host.into())),
+            "port" => value.parse().ok().map(|port| Check::Port(ends, port)),
+            "net" => value.parse().ok().map(|net| Check::net(ends, net)),
+            _ => value.parse::<IpAddr>().ok().map(|host| Check::net(ends, host.into())),
         };
-        test.ok_or_else(|| unexpected(value))
+        test.map(Test::Is).ok_or_else(|| unexpected(value))
     }
 }
 
@@ -212,6 +281,7 @@ mod tests {
             ("arp or udp and port 700", true, false),
             ("arp or (udp and port 700)", true, true),
             ("!ip and not ip6", false, true),
+            ("not (net ::/0 or tcp) and (arp or port 1)", false, true),
         ] {
             let filter: Filter = text.parse().unwrap();
             assert_eq!(filter.passes(&tagged_udp(), LinkKind::Ethernet), udp, "{text}");

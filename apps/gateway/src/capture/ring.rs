@@ -56,20 +56,25 @@ impl Ring {
         let ring = Self { notes, bytes, missed: Arc::default() };
         let missed = ring.missed.clone();
         let monitor = move |direction, status: &Status, frames: &[Packet]| {
-            let (at, ours, link) = (now(), status.address, status.address.kind());
+            let (ours, link) = (status.address, status.address.kind());
             let wanted = |frame: &&Packet| {
                 let is_on = |vlan| framing(frame, link).is_some_and(|(its, ..)| its == vlan);
                 selection.vlan.is_none_or(is_on) && selection.filter.passes(frame, link)
             };
+            let (mut at, mut is_full, mut lost) = (None, false, 0);
             for frame in frames.iter().filter(wanted) {
                 let (len, kept) = (frame.len(), frame.len().min(selection.snap_len));
+                let at = *at.get_or_insert_with(now);
                 let note = Note { at, direction, flags: frame.flags, ours, len, kept };
-                let copied = !notes_in.is_full()
-                    && bytes_in.push_entire_slice(&frame[..kept]).is_ok()
-                    && notes_in.push(note).is_ok();
-                if !copied {
-                    missed.fetch_add(1, Ordering::Relaxed);
-                }
+                // Asking a full ring for room reads a line that the reader writes, so ask once a burst.
+                is_full = is_full
+                    || notes_in.is_full()
+                    || bytes_in.push_entire_slice(&frame[..kept]).is_err()
+                    || notes_in.push(note).is_err();
+                lost += u64::from(is_full);
+            }
+            if lost > 0 {
+                missed.fetch_add(lost, Ordering::Relaxed);
             }
         };
         (ring, Box::new(monitor))

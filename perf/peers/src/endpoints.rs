@@ -12,7 +12,6 @@ pub(crate) enum Link {
     Memif,
 }
 
-/// Messages are 64 bytes, except in a TCP stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
     UdpRoundTrip,
@@ -21,8 +20,19 @@ pub(crate) enum Work {
     UdpStream,
 }
 
+/// What is sent in a round trip, or in a stream of datagrams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Message {
+    pub(crate) bytes: u16,
+    pub(crate) v6: bool,
+}
+
+impl Message {
+    pub(crate) const USUAL: Self = Self { bytes: 64, v6: false };
+}
+
 /// Gives the p50 and p99 of a round trip, or a rate.
-pub(crate) fn measure(site: &Site, link: Link, work: Work) -> (f64, Option<f64>) {
+pub(crate) fn measure(site: &Site, link: Link, work: Work, message: Message) -> (f64, Option<f64>) {
     let Site { client, server, name, .. } = site;
     let (port, role) = match link {
         Link::Shm => (format!("shm:{name}"), ""),
@@ -30,15 +40,20 @@ pub(crate) fn measure(site: &Site, link: Link, work: Work) -> (f64, Option<f64>)
         Link::Memif => (format!("memif:@{name}"), ",role=client"),
     };
     let options = match work {
-        Work::UdpRoundTrip => "--proto udp --mode latency --size 64",
-        Work::TcpRoundTrip => "--proto tcp --mode latency --size 64",
+        Work::UdpRoundTrip => "--proto udp --mode latency",
+        Work::TcpRoundTrip => "--proto tcp --mode latency",
         Work::TcpStream => "--proto tcp --mode stream",
-        Work::UdpStream => "--proto udp --mode stream --size 64",
+        Work::UdpStream => "--proto udp --mode stream",
     };
-    let serve = format!("serve --port {port} --addr 198.18.0.1/24 --cores {server} --idle spin");
+    let size =
+        if work == Work::TcpStream { String::new() } else { format!("--size {}", message.bytes) };
+    let (net, prefix) = if message.v6 { ("fd00::", 64) } else { ("198.18.0.", 24) };
+    let target = format!("{net}1");
+    let serve =
+        format!("serve --port {port} --addr {target}/{prefix} --cores {server} --idle spin");
     let mut responder = Child::spawn_until(&mut command(None, &site.pollwire, &serve), "ready");
     let bench = format!(
-        "bench 198.18.0.1 --port {port}{role} --addr 198.18.0.2/24 --cores {client} {options} --duration {}ms --json",
+        "bench {target} --port {port}{role} --addr {net}2/{prefix} --cores {client} {options} {size} --duration {}ms --json",
         site.duration.as_millis()
     );
     let report: Value =

@@ -1,7 +1,8 @@
 //! The comparisons, and their targets.
 
 use crate::endpoints::Link::{Memif, Shm, ShmWithoutOffload};
-use crate::endpoints::Work::{TcpRoundTrip, TcpStream, UdpRoundTrip, UdpStream};
+use crate::endpoints::Message;
+use crate::endpoints::Work::{self, TcpRoundTrip, TcpStream, UdpRoundTrip, UdpStream};
 use crate::forwarding::{Router, Scenario};
 use crate::load::Mix;
 use crate::probe::Mode;
@@ -87,6 +88,10 @@ const TCP_SHM: Trial = Pollwire(Shm, TcpRoundTrip);
 const LINUX_STREAM: Against = Against::Peer("Linux", Linux(4092, TcpStream));
 const OUR_IPV4: Against = Against::Peer("our IPv4 rate", memifs(Mix::Ipv4));
 
+const fn sized(work: Work, bytes: u16) -> Trial {
+    Trial::Sized(work, Message { bytes, v6: false })
+}
+
 const fn gateway(scenario: Scenario) -> Trial {
     Forward(Router::Gateway, scenario)
 }
@@ -117,6 +122,12 @@ pub(crate) const ROWS: &[Row] = &[
         Pollwire(Memif, UdpRoundTrip), ECHO, AtMost(1.4)).far(AtMost(1.25)),
     Row::new("tcp-memif", "TCP round trip on `memif`, p50",
         Pollwire(Memif, TcpRoundTrip), ECHO, AtMost(2.1)).far(AtMost(1.5)),
+    Row::new("udp-ipv6", "UDP round trip on `shm` in IPv6, p50",
+        Trial::Sized(UdpRoundTrip, Message { bytes: 64, v6: true }),
+        Against::Peer("our IPv4 time", UDP_SHM), AtMost(1.15)).far(AtMost(1.15)),
+    Row::new("udp-9000", "UDP round trip on `shm`, 9,000 bytes in fragments, p50",
+        sized(UdpRoundTrip, 9000), Against::Peer("our TCP", sized(TcpRoundTrip, 9000)),
+        AtMost(1.25)).far(AtMost(1.25)),
     Row::new("stream-memif", "TCP stream on `memif`, MTU 1500",
         Pollwire(Memif, TcpStream), Against::Peer("Linux", Linux(1500, TcpStream)), AtLeast(3.0)),
     Row::new("stream-shm", "TCP stream on `shm`, MTU 4092",

@@ -1,6 +1,6 @@
 //! One run of one system. Rows share trials, so each is run once a round.
 
-use crate::endpoints::{self, Link, Work};
+use crate::endpoints::{self, Link, Message, Work};
 use crate::forwarding::{self, Router, Scenario};
 use crate::site::Site;
 use crate::{dpdk, linux};
@@ -8,6 +8,8 @@ use crate::{dpdk, linux};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trial {
     Pollwire(Link, Work),
+    /// On `shm`, with other messages than the usual.
+    Sized(Work, Message),
     /// Over a veth with this MTU.
     Linux(u16, Work),
     DpdkEcho,
@@ -27,7 +29,8 @@ pub(crate) struct Figures {
 impl Trial {
     pub(crate) fn measure(self, site: &Site) -> Figures {
         let (main, p99) = match self {
-            Self::Pollwire(link, work) => endpoints::measure(site, link, work),
+            Self::Pollwire(link, work) => endpoints::measure(site, link, work, Message::USUAL),
+            Self::Sized(work, message) => endpoints::measure(site, Link::Shm, work, message),
             Self::Linux(mtu, work) => (linux::measure(site, mtu, work), None),
             Self::DpdkEcho => (dpdk::echo(site), None),
             Self::Forward(router, scenario) => (forwarding::rate(site, router, scenario), None),
@@ -39,7 +42,7 @@ impl Trial {
 
     pub(crate) fn unit(self) -> &'static str {
         match self {
-            Self::Pollwire(_, work) | Self::Linux(_, work) => match work {
+            Self::Pollwire(_, work) | Self::Sized(work, _) | Self::Linux(_, work) => match work {
                 Work::UdpRoundTrip | Work::TcpRoundTrip => "ns",
                 Work::TcpStream => "Gbit/s",
                 Work::UdpStream => "M/s",

@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Read, Seek};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -33,7 +33,8 @@ impl Recording {
             }
         }
         let mut options = File::options();
-        let options = options.read(true).write(true).create(true).truncate(false);
+        // Answers quote the capture, which may be private.
+        let options = options.read(true).write(true).create(true).truncate(false).mode(0o600);
         let mut file = options.open(path).map_err(unwritable)?;
         let metadata = file.metadata().map_err(unwritable)?;
         if metadata.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {

@@ -1,5 +1,6 @@
 //! Capture files as tools write them, as accidents leave them, and as tshark reads ours.
 
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -235,6 +236,7 @@ fn only_an_earlier_recording_is_replaced() {
         assert!(message.contains(expected), "{message}");
     }
     assert!([&input, &other].iter().all(|file| fs::read(file).unwrap() == bytes));
+    assert_eq!(fs::metadata(folder.path("out")).unwrap().mode() & 0o077, 0);
     drop(first);
     End::open(&spec("out"), &options(1, None)).unwrap();
 }

@@ -55,7 +55,9 @@ pub enum SocketError {
     #[error("the datagram is too long; UDP carries 65,507 bytes, and a buffer must hold it all")]
     TooLong,
     /// The limit on multicast groups has been reached.
-    #[error("a socket can join 20 multicast groups, and a core as many as its `groups` limit; join fewer")]
+    #[error(
+        "a socket can join 20 multicast groups, and a core as many as its `groups` limit; join fewer"
+    )]
     TooManyGroups,
 }
 

@@ -107,7 +107,7 @@ fn narrower_hop() {
     lab.narrow(1300);
     let sizes: Vec<_> =
         transfers(&lab, 1_000_000, Duration::ZERO).iter().map(|it| it.segment_size).collect();
-    assert_eq!(sizes, [1260, 1260, 1240, 1240]);
+    assert_eq!(sizes, [1248, 1248, 1228, 1228]);
 }
 
 fn stalled_readers() {

@@ -11,6 +11,7 @@ mod limits;
 mod link;
 mod peer;
 mod recovery;
+mod stamps;
 mod streams;
 mod turns;
 mod world;

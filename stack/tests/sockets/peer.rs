@@ -6,7 +6,9 @@ use std::time::Duration;
 use pollwire_pmd::ip::{Outline, ethertype, protocol};
 use pollwire_stack::{Event, Seat, SocketLimits, Stack, TcpListener, TcpStream};
 use smoltcp::phy::ChecksumCapabilities;
-use smoltcp::wire::{IpProtocol, IpRepr, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
+use smoltcp::wire::{
+    IpProtocol, IpRepr, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber, TcpTimestampRepr,
+};
 
 use crate::link::{Conditions, ETHERNET, Lane};
 use crate::world::{Clock, PORT, Parts, SECOND, v4};
@@ -20,6 +22,7 @@ pub(crate) struct Sent {
     pub(crate) window: u16,
     pub(crate) ports: (u16, u16),
     pub(crate) payload: Vec<u8>,
+    pub(crate) timestamp: Option<TcpTimestampRepr>,
 }
 
 /// Host 1, by hand, facing a stack that is host 2.
@@ -194,6 +197,7 @@ impl Peer {
                 window: segment.window_len,
                 ports: (segment.src_port, segment.dst_port),
                 payload: segment.payload.to_vec(),
+                timestamp: segment.timestamp,
             })
         })
     }

@@ -120,6 +120,7 @@ pub(super) struct Connection {
     pub(super) awaits_room: bool,
     /// The poll after which it last made a small write.
     pub(super) wrote_after: u32,
+    pub(super) stamp_origin: u32,
     pub(super) failure: Option<SocketError>,
     pub(super) machine: Machine,
     pub(super) receiver: Receiver,
@@ -143,6 +144,7 @@ impl Connection {
             news: News::default(),
             awaits_room: false,
             wrote_after: 0,
+            stamp_origin: 0,
             failure: None,
             machine: Machine::new(receive, send),
             receiver: Receiver::new(Seq(0)),

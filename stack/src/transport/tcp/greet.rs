@@ -2,7 +2,8 @@
 
 use super::connection::Owner;
 use super::handshake::{COOKIE_PERIOD, Offer};
-use super::segment::{Control, Options, Segment, Tuple, header};
+use super::segment::{Control, Header, Options, Segment, Tuple, header};
+use super::stamps::Stamp;
 use super::table::Tcp;
 use super::time_wait::Remains;
 use crate::Discard;
@@ -93,7 +94,7 @@ impl Tcp {
             self.listeners[listener.index].cookies_until = Some(now + COOKIE_PERIOD * 2);
             let cookie = self.sequencer.cookie(tuple, &offer, now);
             let (answer, options) = offer.answer(cookie, mss, self.limits.receive_buffer);
-            tuple.send(net, answer, &options);
+            tuple.send(net, Header { stamp: self.stamp_for(net, tuple, syn), ..answer }, &options);
             return Ok(());
         }
         let first = self.sequencer.first(tuple, remains, now);
@@ -120,12 +121,16 @@ impl Tcp {
         }
         self.time_wait.insert(tuple, remains, net.now());
         if segment.len + control.len() > 0 && control != Control::Rst {
-            tuple.send(
-                net,
-                header(Control::None, remains.sent, Some(remains.received), 0),
-                &Options::default(),
-            );
+            let ack = header(Control::None, remains.sent, Some(remains.received), 0);
+            let ack = Header { stamp: self.stamp_for(net, tuple, segment), ..ack };
+            tuple.send(net, ack, &Options::default());
         }
+    }
+
+    /// The timestamp of an answer to `segment` from outside any connection.
+    fn stamp_for(&self, net: &Network, tuple: &Tuple, segment: &Segment) -> Option<Stamp> {
+        let echo = segment.header.stamp?.value;
+        Some(Stamp::new(self.sequencer.stamp_origin(tuple), net.now(), echo))
     }
 }
 

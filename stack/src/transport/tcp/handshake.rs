@@ -3,6 +3,7 @@
 use smoltcp::time::{Duration, Instant};
 
 use super::segment::{Control, Header, Options, Segment, Seq, Tuple, header};
+use super::stamps;
 use super::time_wait::Remains;
 use crate::transport::ports::Secret;
 
@@ -25,12 +26,14 @@ pub(super) struct Offer {
     pub(super) mss: u16,
     pub(super) window_scale: Option<u8>,
     pub(super) sack: bool,
+    /// The timestamp to echo, which later segments move on.
+    pub(super) stamp: Option<u32>,
 }
 
 impl Offer {
     /// The options that we ask for, when we are the first to speak.
     pub(super) const EVERYTHING: Self =
-        Self { first: Seq(0), mss: u16::MAX, window_scale: Some(0), sack: true };
+        Self { first: Seq(0), mss: u16::MAX, window_scale: Some(0), sack: true, stamp: Some(0) };
 
     pub(super) fn of(syn: &Segment) -> Self {
         Self {
@@ -38,7 +41,14 @@ impl Offer {
             mss: syn.options.mss.unwrap_or(DEFAULT_MSS).max(LEAST_MSS),
             window_scale: syn.options.window_scale,
             sack: syn.options.sack,
+            stamp: syn.header.stamp.map(|stamp| stamp.value),
         }
+    }
+
+    /// The option bytes of each data segment.
+    #[inline]
+    pub(super) fn options_len(&self) -> usize {
+        self.stamp.map_or(0, |_| stamps::OPTION_LEN)
     }
 
     /// Our SYN-ACK to this offer, from a connection with `buffer` bytes to receive into.
@@ -85,6 +95,12 @@ impl Sequencer {
         }
     }
 
+    /// Where a tuple's timestamps count from. They go on rising from one connection to the next,
+    /// which a peer in TIME-WAIT requires, and tell nothing of our uptime (RFC 7323 §7.1).
+    pub(super) fn stamp_origin(&self, tuple: &Tuple) -> u32 {
+        (self.numbers.hash(tuple) >> 32) as u32
+    }
+
     /// An initial sequence number that holds `offer` in 8 bits and vouches for it in 24, so that
     /// nothing need be kept (RFC 4987 §3.6).
     pub(super) fn cookie(&self, tuple: &Tuple, offer: &Offer, now: Instant) -> Seq {
@@ -103,6 +119,7 @@ impl Sequencer {
             mss: COOKIE_MSS[usize::from(options >> 5)],
             window_scale: Some(options & 15).filter(|&scale| scale != COOKIE_UNSCALED),
             sack: options & 16 != 0,
+            stamp: ack.stamp.map(|stamp| stamp.value),
         })
     }
 

@@ -1,12 +1,13 @@
 //! What a connection does with a segment.
 
-use smoltcp::time::Duration;
+use smoltcp::time::{Duration, Instant};
 
 use super::connection::{Connection, Owner, Phase, Receiver};
 use super::engine::Engine;
 use super::guard::{self, Bounds, Passage, Verdict};
 use super::handshake::Offer;
 use super::segment::{Control, HEADERS, Segment, distance, within};
+use super::stamps;
 use crate::Discard;
 use crate::net::Network;
 use crate::transport::SocketError;
@@ -92,6 +93,10 @@ impl Connection {
             }
             Verdict::Drop => return Err(Discard::OutOfWindow),
         };
+        if !self.take_stamp(segment, now) && passage.is_news(&bounds) {
+            self.challenge(net, engine);
+            return Err(Discard::OutOfWindow);
+        }
         if passage.len > 0 && self.owner == Owner::Nobody {
             // Nobody will read it, and the peer should know (RFC 1122 §4.2.2.13).
             self.abort(net, SocketError::Reset);
@@ -150,6 +155,23 @@ impl Connection {
             self.phase = Phase::Ended;
         }
         if is_starved { Err(Discard::SocketMemory) } else { Ok(()) }
+    }
+
+    /// Notes a segment's timestamp (RFC 7323 §4.3), or gives `false` if that shows it to be from an
+    /// earlier round of the sequence numbers (§5.3).
+    #[inline]
+    fn take_stamp(&mut self, segment: &Segment, now: Instant) -> bool {
+        let (Some(stamp), Some(recent)) = (segment.header.stamp, &mut self.sender.peer.stamp)
+        else {
+            return true;
+        };
+        if stamp.is_before(*recent) && now < self.vigil.heard_at + stamps::COMPARABLE_FOR {
+            return false;
+        }
+        if segment.header.seq <= self.receiver.acknowledged || stamp.is_before(*recent) {
+            *recent = stamp.value;
+        }
+        true
     }
 
     #[inline]

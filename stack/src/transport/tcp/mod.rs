@@ -30,6 +30,7 @@ mod poll;
 mod scoreboard;
 mod segment;
 mod sender;
+mod stamps;
 mod stream;
 mod table;
 mod time_wait;

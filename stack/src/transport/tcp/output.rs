@@ -3,11 +3,13 @@
 use alloc::vec::Vec;
 
 use pollwire_hugepages::{Buffer, HEADROOM};
+use smoltcp::time::Instant;
 
 use super::connection::{Connection, Phase};
 use super::engine::Engine;
-use super::segment::{Blocks, Control, HEADERS, Header, Options, Seq, Tuple, distance, header};
+use super::segment::{Blocks, Control, HEADERS, Header, Options, Seq, Tuple, distance};
 use super::sender::{Run, Sender};
+use super::stamps::Stamp;
 use crate::net::Network;
 
 /// The most segments that are cut from one of smoltcp's.
@@ -82,7 +84,7 @@ impl Connection {
         mut packet: Buffer,
         pieces: &mut Vec<Buffer>,
     ) -> usize {
-        let (overhead, end) = (self.tuple.overhead(), self.sender.end);
+        let (overhead, end) = (self.overhead(), self.sender.end);
         let mut wanted = distance(run.start, run.end.min(end));
         if wanted > SAFE_MSS {
             self.sender.follow_path(self.tuple.path_mss(net), net.now());
@@ -124,7 +126,8 @@ impl Connection {
             let start = seq;
             seq += packet.len() - overhead;
             let last = if has_fin { Control::Fin } else { Control::Psh };
-            let header = self.header(if seq == end { last } else { Control::None }, start);
+            let header =
+                self.header(if seq == end { last } else { Control::None }, start, net.now());
             self.tuple.send_packet(net, header, packet);
         };
         send(packet);
@@ -143,7 +146,7 @@ impl Connection {
         self.refresh_window(engine);
         let blocks = if self.sender.peer.sack { blocks } else { [None; 3] };
         // Defect 5: the number is the highest sent, wherever smoltcp has gone back to.
-        let ack = self.header(Control::None, self.sender.sent);
+        let ack = self.header(Control::None, self.sender.sent, net.now());
         if self.tuple.send(net, ack, &Options { blocks, ..Options::default() }) {
             self.receiver.note_ack_sent()
         } else {
@@ -154,7 +157,8 @@ impl Connection {
     /// Answers bytes that there was no memory for. A closed window has the peer wait for as long as
     /// it takes, where an open one would have it time out. Its next resend tries again.
     pub(super) fn hold_off(&self, net: &mut Network) {
-        let closed = header(Control::None, self.sender.sent, Some(self.receiver.next), 0);
+        let closed =
+            Header { window: 0, ..self.header(Control::None, self.sender.sent, net.now()) };
         self.tuple.send(net, closed, &Options::default());
     }
 
@@ -163,8 +167,8 @@ impl Connection {
     pub(super) fn probe(&mut self, net: &mut Network) {
         self.vigil.probed_at = net.now();
         if let Some(mut packet) = net.take_buffer() {
-            packet.append(self.tuple.overhead() + 1).fill(0);
-            let header = self.header(Control::None, self.sender.unacknowledged - 1);
+            packet.append(self.overhead() + 1).fill(0);
+            let header = self.header(Control::None, self.sender.unacknowledged - 1, net.now());
             self.tuple.send_packet(net, header, packet);
         }
     }
@@ -175,17 +179,35 @@ impl Connection {
         let buffer = self.machine.receive_capacity;
         let (mut syn, options) = self.sender.peer.answer(self.sender.unacknowledged, mss, buffer);
         syn.ack = syn.ack.filter(|_| self.phase == Phase::SynReceived);
+        syn.stamp = self.stamp(net.now());
         self.tuple.send(net, syn, &options);
     }
 
+    /// The bytes in front of a data segment's payload.
     #[inline]
-    pub(super) fn header(&self, control: Control, seq: Seq) -> Header {
+    fn overhead(&self) -> usize {
+        self.tuple.overhead() + self.sender.peer.options_len()
+    }
+
+    #[inline]
+    fn stamp(&self, now: Instant) -> Option<Stamp> {
+        self.sender.peer.stamp.map(|echo| Stamp::new(self.stamp_origin, now, echo))
+    }
+
+    #[inline]
+    pub(super) fn header(&self, control: Control, seq: Seq, now: Instant) -> Header {
         // smoltcp's edge can step back by a rounding, so the peer is promised that much less.
         let rounding = (1 << self.machine.scale) - 1;
         let room = distance(self.receiver.next + rounding, self.machine.edge());
         let scale = self.sender.peer.window_scale.map_or(0, |_| self.machine.scale);
         let window = (room >> scale).min(u16::MAX.into());
-        header(control, seq, Some(self.receiver.next), window as u16)
+        Header {
+            control,
+            seq,
+            ack: Some(self.receiver.next),
+            window: window as u16,
+            stamp: self.stamp(now),
+        }
     }
 }
 
@@ -207,7 +229,7 @@ pub(super) fn send_fresh(
     let (mut rest, mut segments) = (&bytes[..run.end - run.start], 0);
     while !rest.is_empty() && segments < allowance && net.has_room(tuple.remote) {
         let Some(mut packet) = net.take_buffer() else { break };
-        packet.append(tuple.overhead());
+        packet.append(tuple.overhead() + sender.peer.options_len());
         let (payload, after) = rest.split_at(rest.len().min(sender.mss).min(packet.tailroom()));
         packet.extend_from_slice(payload);
         header.control = if after.is_empty() { Control::Psh } else { Control::None };

@@ -7,9 +7,10 @@ use pollwire_hugepages::Buffer;
 use pollwire_pmd::ip::{IPV4_HEADER, IPV6_HEADER, protocol};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::time::Instant;
-use smoltcp::wire::{IpAddress, TCP_HEADER_LEN, TcpPacket, TcpRepr};
+use smoltcp::wire::{IpAddress, TCP_HEADER_LEN, TcpPacket, TcpRepr, TcpTimestampRepr};
 pub(super) use smoltcp::wire::{TcpControl as Control, TcpSeqNumber as Seq};
 
+use super::stamps::{self, Stamp};
 use crate::net::{Datagram, Envelope, Network};
 
 /// The deadline of a timer that is not running.
@@ -35,22 +36,28 @@ pub(super) fn within(first: Seq, seq: Seq, last: Seq) -> bool {
     seq.0.wrapping_sub(first.0) as u32 <= last.0.wrapping_sub(first.0) as u32
 }
 
-/// The fixed part of a header, but for its ports.
+/// What every segment's header holds, but for its ports.
 #[derive(Clone, Copy)]
 pub(super) struct Header {
     pub(super) control: Control,
     pub(super) seq: Seq,
     pub(super) ack: Option<Seq>,
     pub(super) window: u16,
+    pub(super) stamp: Option<Stamp>,
 }
 
 #[inline]
 pub(super) fn header(control: Control, seq: Seq, ack: Option<Seq>, window: u16) -> Header {
-    Header { control, seq, ack, window }
+    Header { control, seq, ack, window, stamp: None }
 }
 
 impl Header {
-    /// Writes it at the start of `bytes`, with no options and no checksum. smoltcp's own way sets
+    #[inline]
+    fn len(&self) -> usize {
+        TCP_HEADER_LEN + self.stamp.map_or(0, |_| stamps::OPTION_LEN)
+    }
+
+    /// Writes it at the start of `bytes`, with no other option and no checksum. smoltcp's own way sets
     /// one flag at a time, which would cost a twentieth of a stream's speed.
     #[inline]
     pub(super) fn write(&self, [from, to]: [u16; 2], bytes: &mut [u8]) {
@@ -61,15 +68,18 @@ impl Header {
             Control::Rst => 0x04,
             Control::Psh => 0x08,
         };
-        let (flags, ack) = self.ack.map_or((0x5000, 0), |ack| (0x5010, ack.0 as u32));
+        let (flags, ack) = self.ack.map_or((0, 0), |ack| (0x10, ack.0 as u32));
         let words = [
             u32::from(from) << 16 | u32::from(to),
             self.seq.0 as u32,
             ack,
-            (flags | control) << 16 | u32::from(self.window),
+            (self.len() as u32 / 4) << 28 | (flags | control) << 16 | u32::from(self.window),
             0,
         ];
         bytes[..TCP_HEADER_LEN].copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+        if let Some(stamp) = self.stamp {
+            stamp.write(&mut bytes[TCP_HEADER_LEN..]);
+        }
     }
 
     /// Writes it with `options` at the start of `bytes`, and returns its length.
@@ -85,7 +95,7 @@ impl Header {
             max_seg_size: options.mss,
             sack_permitted: options.sack,
             sack_ranges: options.blocks,
-            timestamp: None,
+            timestamp: self.stamp.map(|stamp| TcpTimestampRepr::new(stamp.value, stamp.echo)),
             payload: &[],
         };
         let unsummed = ChecksumCapabilities::ignored();
@@ -94,7 +104,7 @@ impl Header {
     }
 }
 
-/// The options that we use. Most segments have none.
+/// The other options that we use. Most segments have none.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Options {
     pub(super) mss: Option<u16>,
@@ -134,9 +144,12 @@ impl Segment {
             options: Options::default(),
             len: packet.payload().len(),
         };
-        if !packet.options().is_empty() {
+        segment.header.stamp = Stamp::parse_alone(packet.options());
+        if segment.header.stamp.is_none() && !packet.options().is_empty() {
             let unsummed = ChecksumCapabilities::ignored();
             let whole = TcpRepr::parse(&packet, &NO_ADDRESS, &NO_ADDRESS, &unsummed).ok()?;
+            segment.header.stamp =
+                whole.timestamp.map(|it| Stamp { value: it.tsval, echo: it.tsecr });
             segment.options = Options {
                 mss: whole.max_seg_size,
                 window_scale: whole.window_scale,
@@ -207,13 +220,13 @@ impl Tuple {
         if self.remote.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
     }
 
-    /// The bytes in front of a data segment's payload.
+    /// The bytes in front of a payload, but for options.
     #[inline]
     pub(super) fn overhead(&self) -> usize {
         self.ip_header_len() + TCP_HEADER_LEN
     }
 
-    /// The largest payload that the path to the peer carries, if there is one.
+    /// The most options and payload that the path to the peer carries, if there is one.
     #[inline]
     pub(super) fn path_mss(&self, net: &mut Network) -> Option<usize> {
         Some(usize::from(net.path(self.remote)?.mtu).saturating_sub(self.overhead()).max(1))
@@ -232,7 +245,7 @@ impl Tuple {
         packet.append(self.ip_header_len());
         let ports = [self.local_port, self.remote_port];
         if *options == Options::default() {
-            header.write(ports, packet.append(TCP_HEADER_LEN));
+            header.write(ports, packet.append(header.len()));
         } else {
             let len = header.write_with(options, ports, packet.append(LONGEST_HEADER));
             packet.truncate(self.ip_header_len() + len);

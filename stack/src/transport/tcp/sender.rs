@@ -120,14 +120,16 @@ impl Sender {
     /// Takes the largest payload that the path carries, which can fall and rise again.
     #[inline]
     pub(super) fn follow_path(&mut self, mss: Option<usize>, now: Instant) {
-        let most = if now < self.fallback_until { self.mss } else { self.peer.mss.into() };
-        self.mss = mss.unwrap_or(self.mss).min(most);
+        let payload = |mss: usize| mss.saturating_sub(self.peer.options_len()).max(1);
+        let most = if now < self.fallback_until { self.mss } else { payload(self.peer.mss.into()) };
+        self.mss = mss.map_or(self.mss, payload).min(most);
     }
 
     /// Resends in smaller segments, in case the path drops large ones without a word (RFC 4821 §7.7).
     pub(super) fn suspect_black_hole(&mut self, is_ipv4: bool, now: Instant) {
         let (sizes, largest) = (&FALLBACK_MSS[..=is_ipv4.into()], self.flight().min(self.mss));
-        if let Some(&mss) = sizes.iter().find(|&&mss| mss < largest && self.strikes > 1) {
+        let mut payloads = sizes.iter().map(|mss| mss - self.peer.options_len());
+        if let Some(mss) = payloads.find(|&mss| mss < largest && self.strikes > 1) {
             (self.mss, self.fallback_until) = (mss, now + FALLBACK_SPELL);
             self.congestion.collapse(mss);
         }

@@ -113,7 +113,8 @@ impl Tcp {
         let connection = self.connections.get_mut(key)?;
         let room = connection.write_room(arena)?;
         connection.refresh_window(&mut self.engine);
-        let (header, now) = (connection.header(Control::None, connection.sender.end), net.now());
+        let now = net.now();
+        let header = connection.header(Control::None, connection.sender.end, now);
         let Connection { tuple, sender, machine, .. } = connection;
         let was_drained = sender.is_drained();
         let ((bytes, offered), unkept) = match source {

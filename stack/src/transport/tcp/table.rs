@@ -106,6 +106,7 @@ impl Tcp {
         }
         let index = self.connections.take(|| Connection::new(&self.limits, arena))?;
         self.connections[index].begin(tuple, first, self.limits.congestion_control, now);
+        self.connections[index].stamp_origin = self.sequencer.stamp_origin(&tuple);
         self.connections[index].owner = owner;
         self.connections[index].is_accepted = matches!(owner, Owner::Listener(_));
         self.half_open += usize::from(matches!(owner, Owner::Listener(_)));

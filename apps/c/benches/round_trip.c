@@ -1,6 +1,6 @@
-// Prints the median 64-byte round trip on shm, in nanoseconds. round_trip.rs does the same in Rust.
+// Prints the median round trip on shm, in nanoseconds. round_trip.rs does the same in Rust.
 //
-//     round_trip udp|tcp PORT CLIENT_CORE SERVER_CORE
+//     round_trip udp|tcp PORT CLIENT_CORE SERVER_CORE CLIENT_CIDR SERVER_CIDR PEER BATCH SIZE...
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -9,10 +9,10 @@
 
 #include "../examples/loop.h"
 
-enum { BATCHES = 200, BATCH = 1000 };
+enum { BATCHES = 50, LONGEST = 65507, SIZES = 16, FIRST_SIZE = 9 };
 
 static bool tcp;
-static const char *spec;
+static const char *spec, *server_address;
 static atomic_bool listening, finished;
 
 static pw_stack start(const char *core, const char *address) {
@@ -35,13 +35,13 @@ static void spin(pw_stack stack) {
 }
 
 static void *serve(void *core) {
-    pw_stack stack = start(core, "198.18.0.1/24");
+    pw_stack stack = start(core, server_address);
     pw_listener listener;
     pw_stream stream;
     pw_udp udp;
     pw_event event;
     pw_arrival arrival;
-    char message[64];
+    static char message[LONGEST];
     must(pw_listen(stack, &(pw_address){.port = 7}, 1, &listener));
     must(pw_udp_bind(stack, &(pw_address){.port = 7}, &udp));
     listening = true;
@@ -50,9 +50,10 @@ static void *serve(void *core) {
             if (event.kind == PW_EVENT_INCOMING)
                 must(pw_accept(stack, listener, &stream));
             else if (event.kind == PW_EVENT_DATAGRAM)
-                pw_udp_reply(stack, udp, message, must(pw_udp_receive(stack, udp, message, 64, &arrival)), &arrival);
+                pw_udp_reply(stack, udp, message,
+                             must(pw_udp_receive(stack, udp, message, LONGEST, &arrival)), &arrival);
             else
-                pw_write(stack, event.stream, message, must(pw_read(stack, event.stream, message, 64)));
+                pw_write(stack, event.stream, message, must(pw_read(stack, event.stream, message, LONGEST)));
     pw_destroy(stack);
     return NULL;
 }
@@ -67,31 +68,36 @@ static void await_event(pw_stack stack) {
 static int ascending(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
 int main(int argc, char **argv) {
-    if (argc != 5)
+    if (argc <= FIRST_SIZE)
         return 2;
     tcp = !strcmp(argv[1], "tcp");
     spec = argv[2];
+    server_address = argv[6];
     pthread_t server;
     pthread_create(&server, NULL, serve, argv[4]);
     while (!listening) {}
 
-    pw_stack stack = start(argv[3], "198.18.0.2/24");
+    pw_stack stack = start(argv[3], argv[5]);
     pw_address peer;
     pw_stream stream;
     pw_udp udp;
     pw_arrival arrival;
-    char message[64] = {0};
-    int micros[BATCHES];
-    must(pw_address_parse("198.18.0.1:7", &peer));
+    static char message[LONGEST];
+    int micros[BATCHES], trips = atoi(argv[8]), sizes[SIZES];
+    for (int at = 0; at < SIZES; at++)
+        sizes[at] = atoi(argv[FIRST_SIZE + at % (argc - FIRST_SIZE)]);
+    must(pw_address_parse(argv[7], &peer));
     must(pw_udp_bind(stack, &(pw_address){0}, &udp));
     must(pw_connect(stack, &peer, &stream));
     await_event(stack);
     for (int batch = 0; batch < BATCHES; batch++) {
         uint64_t began = pw_now();
-        for (int trip = 0; trip < BATCH; trip++) {
-            must(tcp ? pw_write(stack, stream, message, 64) : pw_udp_send(stack, udp, message, 64, &peer));
+        for (int trip = 0; trip < trips; trip++) {
+            int size = sizes[trip % SIZES];
+            must(tcp ? pw_write(stack, stream, message, size) : pw_udp_send(stack, udp, message, size, &peer));
             await_event(stack);
-            must(tcp ? pw_read(stack, stream, message, 64) : pw_udp_receive(stack, udp, message, 64, &arrival));
+            must(tcp ? pw_read(stack, stream, message, LONGEST)
+                     : pw_udp_receive(stack, udp, message, LONGEST, &arrival));
         }
         micros[batch] = pw_now() - began;
     }
@@ -99,6 +105,6 @@ int main(int argc, char **argv) {
     pthread_join(server, NULL);
     pw_destroy(stack);
     qsort(micros, BATCHES, sizeof *micros, ascending);
-    printf("%d\n", micros[BATCHES / 2] * 1000 / BATCH);
+    printf("%d\n", micros[BATCHES / 2] * 1000 / trips);
     return 0;
 }

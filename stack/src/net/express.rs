@@ -4,20 +4,18 @@
 //! that fails one, or that needs more than a new link header, is left untouched for
 //! [`ingress`](super::ingress) and [`forward`](super::forward), which alone make shortcuts.
 
-use core::hint::black_box;
-use core::net::IpAddr;
-
-use pollwire_pmd::ip::{self, IPV4_HEADER, IPV6_HEADER, ethertype};
+use pollwire_pmd::ip::ethertype;
 use pollwire_pmd::{Burst, LinkAddress, MAX_BURST, Packet};
 
 use super::Network;
+use super::forecast::{Forecast, Outlook, addresses};
 use super::ingress::check;
-use super::link::{self, Likeness, Link};
-use super::shortcuts::{Heading, Shortcut};
+use super::link::{self, Arrival, Likeness, Link};
+use super::shortcuts::Shortcut;
 use super::tally::Origin;
 use super::way::{Next, Way};
 use crate::Discard;
-use crate::plan::{InterfaceId, Leaf, PortId, Stretch};
+use crate::plan::{InterfaceId, PortId, Stretch};
 
 /// For each frame of a burst, the port that it has been made ready for.
 pub(super) type Exits = [Option<PortId>; MAX_BURST];
@@ -68,10 +66,16 @@ impl Network {
         exits: &mut Exits,
     ) {
         let (mut done, count) = (0, frames.len().min(MAX_BURST));
-        if self.plan.is_large() && count > 1 {
-            self.fetch_routes::<4>(frames, ours);
-            self.fetch_routes::<6>(frames, ours);
-        }
+        let first = frames.first().filter(|_| count > 1 && self.plan.is_large());
+        let forecast = match first.map(|first| link::parse(first, ours)) {
+            Some(Ok(Arrival { kind: ethertype::IPV4, header_len, .. })) => {
+                Some(&self.forecast::<4>(frames, header_len))
+            }
+            Some(Ok(Arrival { kind: ethertype::IPV6, header_len, .. })) => {
+                Some(&self.forecast::<6>(frames, header_len))
+            }
+            _ => None,
+        };
         let mut lane = Lane {
             net: self,
             entry: (port, ours),
@@ -90,11 +94,9 @@ impl Network {
         while done < count {
             let (frames, exits) = (&mut frames[done..count], &mut exits[done..]);
             let kind = link::parse(&frames[0], ours).map(|arrival| arrival.kind);
-            let run = match (kind, self.plan.sieve()) {
-                (Ok(ethertype::IPV4), None) => lane.run::<4, false>(frames, exits),
-                (Ok(ethertype::IPV6), None) => lane.run::<6, false>(frames, exits),
-                (Ok(ethertype::IPV4), Some(_)) => lane.run::<4, true>(frames, exits),
-                (Ok(ethertype::IPV6), Some(_)) => lane.run::<6, true>(frames, exits),
+            let run = match kind {
+                Ok(ethertype::IPV4) => lane.choose_run::<4>(frames, exits, forecast, done),
+                Ok(ethertype::IPV6) => lane.choose_run::<6>(frames, exits, forecast, done),
                 _ => 0,
             };
             lane.passed_over += usize::from(run == 0);
@@ -121,49 +123,52 @@ impl Network {
             None => self.tally.count(Origin::Received, Discard::QueueFull),
         }
     }
-
-    /// Brings the routes of the first frames, while they are of one `VERSION`, into the processor's
-    /// cache. Its misses overlap in a loop this short, and would each be waited for in a longer.
-    #[inline(never)]
-    fn fetch_routes<const VERSION: u8>(&self, frames: &[Packet], ours: &LinkAddress) {
-        let Ok(first) = link::parse(&frames[0], ours) else { return };
-        let (mut stretch, mut seen) = (Stretch::default(), 0);
-        for frame in frames.iter().filter(|_| first.kind == kind_of(VERSION)) {
-            let Some((_, to)) = addresses::<VERSION>(frame, first.header_len) else { continue };
-            self.plan.move_to(to, &mut stretch);
-            if let Leaf::Via { first, .. } = stretch.leaf {
-                seen ^=
-                    self.ways.shortcuts.get(Heading::Router(first)).map_or(0, |it| it.interface);
-            }
-        }
-        black_box(seen);
-    }
 }
 
 const fn kind_of(version: u8) -> u16 {
     if version == 4 { ethertype::IPV4 } else { ethertype::IPV6 }
 }
 
-/// The source and destination of the packet at `ip_at`, which has not been checked yet.
-#[inline(always)]
-fn addresses<const VERSION: u8>(frame: &[u8], ip_at: usize) -> Option<(IpAddr, IpAddr)> {
-    let header = if VERSION == 4 { IPV4_HEADER } else { IPV6_HEADER };
-    Some(ip::addresses(frame.get(ip_at..)?.get(..header)?, VERSION == 6))
-}
-
-impl Lane<'_> {
-    /// Deals with `frames` up to the first that is not of this IP `VERSION`, or is suspect, and
-    /// gives how many. Rules get a loop of their own, since they need most of its registers.
-    #[inline(never)]
-    fn run<const VERSION: u8, const HAS_RULES: bool>(
+impl<'a> Lane<'a> {
+    /// Rules and a forecast each get a loop of their own, since they need most of its registers.
+    /// `frames` are the burst's from the `first` on.
+    #[inline(always)]
+    fn choose_run<const VERSION: u8>(
         &mut self,
         frames: &mut [Packet],
         exits: &mut [Option<PortId>],
+        forecast: Option<&Forecast<'a>>,
+        first: usize,
+    ) -> usize {
+        let forecast = forecast.filter(|forecast| forecast.version == VERSION);
+        let (ip_at, outlooks) =
+            forecast.map_or((0, &[][..]), |it| (it.ip_at, &it.outlooks[first..]));
+        match (self.net.plan.sieve().is_some(), forecast.is_some()) {
+            (false, false) => self.run::<VERSION, false, false>(frames, exits, ip_at, outlooks),
+            (true, false) => self.run::<VERSION, true, false>(frames, exits, ip_at, outlooks),
+            (false, true) => self.run::<VERSION, false, true>(frames, exits, ip_at, outlooks),
+            (true, true) => self.run::<VERSION, true, true>(frames, exits, ip_at, outlooks),
+        }
+    }
+
+    /// Deals with `frames` up to the first that is not of this IP `VERSION`, or is suspect, and
+    /// gives how many. The `outlooks` are for packets at `ip_at`.
+    #[inline(never)]
+    fn run<const VERSION: u8, const HAS_RULES: bool, const HAS_FORECAST: bool>(
+        &mut self,
+        frames: &mut [Packet],
+        exits: &mut [Option<PortId>],
+        ip_at: usize,
+        outlooks: &[Outlook<'a>],
     ) -> usize {
         (self.arrival, self.sources, self.destinations) =
             (Likeness::NONE, Stretch::default(), Stretch::default());
         for (index, (frame, exit)) in frames.iter_mut().zip(exits).enumerate() {
-            if !self.fits::<VERSION>(frame) && self.steer::<VERSION>(frame).is_none() {
+            let fits = match HAS_FORECAST && ip_at == self.arrival.header_len() {
+                true => self.follow::<VERSION>(frame, &outlooks[index]),
+                false => self.fits::<VERSION>(frame),
+            };
+            if !fits && self.steer::<VERSION>(frame).is_none() {
                 return index;
             }
             match self.route::<VERSION, HAS_RULES>(frame) {
@@ -172,6 +177,16 @@ impl Lane<'_> {
             }
         }
         frames.len()
+    }
+
+    /// Takes the destination's route from its `outlook`, and says whether `frame` then fits.
+    #[inline(always)]
+    fn follow<const VERSION: u8>(&mut self, frame: &Packet, outlook: &Outlook<'a>) -> bool {
+        self.destinations.adopt::<VERSION>(outlook.leaf, outlook.may_travel);
+        self.router = outlook.router;
+        addresses::<VERSION>(frame, self.arrival.header_len())
+            .is_some_and(|(source, _)| self.arrival.matches(frame) && self.sources.holds(source))
+            && self.net.admit_ends(&self.sources, &self.destinations, self.from).is_ok()
     }
 
     #[inline(always)]
@@ -202,10 +217,7 @@ impl Lane<'_> {
         }
         if !self.destinations.holds(destination) {
             net.plan.move_to(destination, &mut self.destinations);
-            self.router = match self.destinations.leaf {
-                Leaf::Via { first, count: 1 } => net.ways.shortcuts.get(Heading::Router(first)),
-                _ => None,
-            };
+            self.router = net.only_router(self.destinations.leaf);
         }
         net.admit_ends(&self.sources, &self.destinations, self.from).ok()
     }

@@ -8,6 +8,7 @@ mod bucket;
 mod cores;
 mod egress;
 mod express;
+mod forecast;
 mod forward;
 mod fragment;
 mod groups;

@@ -112,6 +112,15 @@ impl Plan {
         self.routes.find(address, stretch);
     }
 
+    /// The leaf of each of up to `N` `addresses` of one IP `VERSION`, and whether it may travel.
+    #[inline(always)]
+    pub(crate) fn find_all<const VERSION: u8, const N: usize>(
+        &self,
+        addresses: impl Iterator<Item = Option<IpAddr>>,
+    ) -> impl Iterator<Item = (Leaf, bool)> {
+        self.routes.find_all::<VERSION, N>(addresses)
+    }
+
     /// Whether lookups of scattered addresses will mostly miss the processor's nearest caches.
     #[inline]
     pub(crate) fn is_large(&self) -> bool {

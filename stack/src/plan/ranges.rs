@@ -128,8 +128,38 @@ impl<K: Key> Ranges<K> {
     pub(super) fn find(&self, key: K) -> (u32, Span<K>) {
         let mut slot = self.slots[self.root.slot_of(key)];
         while slot & CROWDED != 0 {
-            slot = self.slots[self.indexes[(slot ^ CROWDED) as usize].slot_of(key)];
+            slot = self.finer(slot, key);
         }
+        self.compare(slot, key)
+    }
+
+    /// Leaves the numbers of `keys` in `slots`, taking them all through each step in turn.
+    #[inline(always)]
+    pub(super) fn find_all(&self, keys: &[K], slots: &mut [u32]) {
+        let mut marks = 0;
+        for (slot, &key) in slots.iter_mut().zip(keys) {
+            *slot = self.slots[self.root.slot_of(key)];
+            marks |= *slot;
+        }
+        while core::mem::take(&mut marks) & CROWDED != 0 {
+            for (slot, &key) in slots.iter_mut().zip(keys).filter(|(slot, _)| **slot & CROWDED != 0)
+            {
+                *slot = self.finer(*slot, key);
+                marks |= *slot;
+            }
+        }
+        for (slot, &key) in slots.iter_mut().zip(keys) {
+            *slot = self.compare(*slot, key).0;
+        }
+    }
+
+    #[inline(always)]
+    fn finer(&self, crowded: u32, key: K) -> u32 {
+        self.slots[self.indexes[(crowded ^ CROWDED) as usize].slot_of(key)]
+    }
+
+    #[inline(always)]
+    fn compare(&self, slot: u32, key: K) -> (u32, Span<K>) {
         let window: &[_; WINDOW + 2] = self.starts[slot as usize..].first_chunk().expect("padded");
         let passed =
             (0..WINDOW).fold(0, |passed, at| passed + usize::from(window[at + 1].0 <= key));

@@ -36,6 +36,16 @@ pub(crate) struct Stretch {
 }
 
 impl Stretch {
+    /// Takes on a route that was found elsewhere, and with it no addresses.
+    #[inline(always)]
+    pub(crate) fn adopt<const VERSION: u8>(&mut self, leaf: Leaf, may_travel: bool) {
+        match VERSION {
+            4 => self.ipv4 = Span::default(),
+            _ => self.ipv6 = Span::default(),
+        }
+        (self.leaf, self.may_travel) = (leaf, may_travel);
+    }
+
     #[inline(always)]
     pub(crate) fn holds(&self, address: IpAddr) -> bool {
         match address {
@@ -77,7 +87,33 @@ impl Routes {
             IpAddr::V6(_) if !cfg!(feature = "ipv6") => number = 0,
             IpAddr::V6(address) => (number, stretch.ipv6) = self.ipv6.find(address.to_bits()),
         }
-        (stretch.leaf, stretch.may_travel) = (self.leaves[number as usize / 2], number % 2 == 1);
+        (stretch.leaf, stretch.may_travel) = self.meaning(number);
+    }
+
+    #[inline(always)]
+    pub(super) fn find_all<const VERSION: u8, const N: usize>(
+        &self,
+        addresses: impl Iterator<Item = Option<IpAddr>>,
+    ) -> impl Iterator<Item = (Leaf, bool)> {
+        let (mut ipv4, mut ipv6, mut numbers, mut count) = ([0; N], [0; N], [0; N], 0);
+        for address in addresses.take(N) {
+            match address {
+                Some(IpAddr::V4(address)) => ipv4[count] = address.to_bits(),
+                Some(IpAddr::V6(address)) => ipv6[count] = address.to_bits(),
+                None => {}
+            }
+            count += 1;
+        }
+        match VERSION {
+            4 => self.ipv4.find_all(&ipv4[..count], &mut numbers),
+            _ => self.ipv6.find_all(&ipv6[..count], &mut numbers),
+        }
+        numbers.into_iter().take(count).map(|number| self.meaning(number))
+    }
+
+    #[inline(always)]
+    fn meaning(&self, number: u32) -> (Leaf, bool) {
+        (self.leaves[number as usize / 2], number % 2 == 1)
     }
 }
 

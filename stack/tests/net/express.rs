@@ -8,17 +8,19 @@ use crate::lab::{FABRIC, LAN, Lab, interface, pairs, route, topology};
 use crate::packets::{Ip, ip};
 use crate::wire::wire;
 
-const IPV4_HOSTS: &[&str] = &["198.18.0.2", "198.19.0.2", "192.0.2.2", "203.0.113.2"];
+const IPV4_HOSTS: &[&str] =
+    &["198.18.0.2", "198.19.0.2", "192.0.2.2", "203.0.113.2", "198.51.100.2"];
 const IPV6_HOSTS: &[&str] = &["fd00::2", "fd01::2", "fd02::2"];
 const NEXT_HOPS: [&str; 2] = ["198.18.0.8", "198.19.0.8"];
 
-/// A fabric, a LAN and a VLAN on it, with one route that has two next hops, and one rule.
+/// A fabric, a LAN and a VLAN on it, with a route with two next hops, one with one, and one rule.
 fn network() -> Topology {
     let mut network = topology();
     let id = InterfaceId { port: PortId(1), vlan: 100 };
     let tagged = interface("tagged", 1, &["192.0.2.1/24", "fd02::1/64"]);
     network.interfaces.push(Interface { id, mtu: Some(1400), ..tagged });
     network.routes.push(route("203.0.113.0/24", &NEXT_HOPS));
+    network.routes.push(route("198.51.100.0/24", &NEXT_HOPS[1..]));
     let rule = Rule { from: Some(id), protocol: Some(6), ..Rule::any(Action::Deny) };
     network.rules.push(Rule { source_ports: Some(0..=30_000), ..rule });
     network
@@ -74,12 +76,18 @@ fn packet(random: &mut fastrand::Rng, is_odd: bool) -> (u16, Vec<u8>, Flags) {
 /// A new plan voids every shortcut, so a gateway that gets one before each burst never takes any.
 #[test]
 fn shortcuts_change_nothing_but_speed() {
-    for (first, pkeys) in [(LinkKind::Ethernet, [0xffff; 2]), (LinkKind::Ipoib, [0x8001, 0x8002])] {
-        let [mut express, mut ordinary] = [(); 2].map(|()| {
+    let (lan, partitions) =
+        ((LinkKind::Ethernet, [0xffff; 2]), (LinkKind::Ipoib, [0x8001, 0x8002]));
+    // Routes that no packet takes make the table large enough to be looked up a burst at a time.
+    for ((first, pkeys), unused_routes) in [(lan, 0), (partitions, 0), (lan, 12_000)] {
+        let [mut express, mut ordinary] = [unused_routes, 0].map(|unused_routes| {
             let wires = [wire(LinkKind::Ipoib, 2044), wire(first, 1500)];
             wires.iter().zip(pkeys).for_each(|(wire, pkey)| wire.borrow_mut().pkey = pkey);
-            let mut lab =
-                Lab::on(wires, 1, if first == LinkKind::Ethernet { network() } else { topology() });
+            let mut plan = if first == LinkKind::Ethernet { network() } else { topology() };
+            let unused =
+                |n: u32| route(&format!("10.{}.{}.0/25", n >> 8, n & 255), &NEXT_HOPS[..1]);
+            plan.routes.extend((0..unused_routes).map(unused));
+            let mut lab = Lab::on(wires, 1, plan);
             for host in IPV4_HOSTS.iter().chain(IPV6_HOSTS).chain(&NEXT_HOPS).map(|host| ip(host)) {
                 let [far, near, ..] = pairs()[usize::from(host.is_ipv6())];
                 lab.send(FABRIC, &Ip::udp(far, host, 100, 0));

@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 
 /// Beyond this, Student's distribution hardly changes.
-const MOST_FREEDOM: f64 = 200.0;
+const MOST_FREEDOM: u32 = 200;
 
 pub(super) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
@@ -23,7 +23,8 @@ pub(super) fn margin(old: &[f64], new: &[f64], risk: f64) -> f64 {
     }
     let freedom = variance.powi(2)
         / (old_variance.powi(2) / old_freedom + new_variance.powi(2) / new_freedom);
-    critical_t(freedom.round().clamp(1.0, MOST_FREEDOM) as u32, risk) * variance.sqrt()
+    // The cast comes first, since extreme variances give a NaN, which no clamp holds.
+    critical_t((freedom.round() as u32).clamp(1, MOST_FREEDOM), risk) * variance.sqrt()
 }
 
 /// The value that Student's t exceeds with probability `risk`, by bisection.
@@ -51,6 +52,12 @@ fn within(angle: f64, freedom: u32) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn extreme_values_still_give_a_margin() {
+        for extreme in [1e-100, 1e100] {
+            assert!(super::margin(&[0.0, extreme], &[0.0, 0.0], 0.05) > extreme);
+        }
+    }
     #[test]
     fn critical_values_match_the_tables() {
         let table = [(1, 0.05, 6.314), (2, 0.01, 6.965), (5, 0.025, 2.571), (30, 0.005, 2.750)];

@@ -106,6 +106,9 @@ impl Table {
                     let locate =
                         |hop| *located.entry(hop).or_insert_with(|| self.locate(hop, &links));
                     match hop.and_then(locate) {
+                        Ok(hop) if hop.address.is_ipv4() != to.addr().is_ipv4() => {
+                            skipped.push((to, Skip::OtherVersion))
+                        }
                         Ok(hop) if via.len() < MAX_NEXT_HOPS && !via.contains(&hop) => {
                             via.push(hop)
                         }
@@ -139,5 +142,23 @@ impl Table {
             _ => interface_of(address).ok_or(Skip::OffLink(address))?,
         };
         Ok(NextHop { address, interface: Some(interface.id) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_next_hop_of_the_other_version_spoils_only_its_own_route() {
+        let mut topology = Topology::endpoint("lan", &["198.18.0.1/24".parse().unwrap()], &[]);
+        let via = vec![Ok(KernelHop { address: [198, 18, 0, 2].into(), link: 1 })];
+        let route = |to: &str| KernelRoute { to: to.parse().unwrap(), metric: 0, via: via.clone() };
+        let table = Table::new(vec![route("fd00::/8"), route("10.0.0.0/8")], Vec::new());
+        assert_eq!(
+            table.admit(&mut topology).unwrap(),
+            [(route("fd00::/8").to, Skip::OtherVersion)]
+        );
+        assert!(topology.routes.len() == 1 && Plan::new(topology).is_ok());
     }
 }

@@ -151,6 +151,7 @@ fn what_is_no_configuration_is_named() {
     let utf16: Vec<u8> = SAMPLE.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(load(utf16).unwrap_err().contains("save the file as UTF-8"));
     assert!(load(b"\n# caf\xe9").unwrap_err().contains(":2 is not UTF-8"));
+    assert!(load("a = \u{9b}2J").unwrap_err().contains("a = \u{fffd}2J"));
     assert!(load("").unwrap_err().contains("add an [[interface]]"));
     assert!(load(format!("a = {}", "[".repeat(100_000))).is_err());
     assert!(load(vec![b'#'; MAX_FILE_BYTES as usize + 1]).unwrap_err().contains("16 MiB"));

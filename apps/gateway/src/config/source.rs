@@ -55,7 +55,9 @@ impl Fault {
         let report = (Level::ERROR.no_name().primary_title(self.cause))
             .element(line.annotation(AnnotationKind::Primary.span(span)))
             .element(Level::HELP.message(self.fix));
-        ConfigError(Renderer::plain().render(&[report]))
+        // The renderer masks only ASCII's control characters, and terminals obey the others too.
+        let is_unsafe = |it: char| it.is_control() && it != '\n';
+        ConfigError(Renderer::plain().render(&[report]).replace(is_unsafe, "\u{fffd}"))
     }
 }
 

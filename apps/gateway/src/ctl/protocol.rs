@@ -65,5 +65,18 @@ pub(super) fn send(to: impl Write, message: &impl Serialize) -> io::Result<()> {
 pub(super) fn receive<T: DeserializeOwned>(mut from: impl BufRead) -> io::Result<T> {
     let mut line = String::new();
     from.read_line(&mut line)?;
-    Ok(serde_json::from_str(&line)?)
+    serde_json::from_str(&line).map_err(|error| {
+        // The message can quote the line, control characters and all.
+        let message = error.to_string().replace(char::is_control, "?");
+        io::Error::new(io::Error::from(error).kind(), message)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_that_is_not_understood_cannot_drive_a_terminal() {
+        let error = super::receive::<super::Request>(&br#"{"command":"\u001b[2J"}"#[..]);
+        assert!(error.unwrap_err().to_string().contains("`?[2J`"));
+    }
 }

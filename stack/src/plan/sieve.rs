@@ -19,6 +19,9 @@ use super::{Action, InterfaceId, MAX_INTERFACES, MAX_RULES, Rule};
 
 const GROUP: usize = u32::BITS as usize;
 
+const _: () =
+    assert!(MAX_RULES <= GROUP * u32::BITS as usize, "a summary has a bit for each group");
+
 /// A bit for each rule.
 type Set = [u32; MAX_RULES / GROUP];
 

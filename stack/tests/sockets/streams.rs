@@ -110,6 +110,47 @@ fn a_stalled_reader_is_waited_for_though_its_window_update_is_lost() {
     assert!(bytes == pattern(0, sent));
 }
 
+/// A connection whose round trip is 20 ms, and its client's end.
+fn over_a_long_path() -> (World, TcpStream) {
+    let conditions = Conditions { delay: 10_000_000, ..Conditions::default() };
+    let mut world = World::with(&SocketLimits::default(), conditions, 1);
+    let [client, _] = world.pair();
+    world.wait(SECOND);
+    (world, client)
+}
+
+/// Writes a byte, and polls once, 5 ms later.
+fn write_and_tick(world: &mut World, client: TcpStream) -> Result<usize, SocketError> {
+    let written = client.write(&mut world.hosts[0], b".");
+    world.clock.elapsed += 5 * MILLISECOND;
+    world.clock.step(&mut world.hosts, Duration::ZERO);
+    written
+}
+
+#[test]
+fn a_sleep_straight_after_a_write_counts_in_the_round_trip() {
+    let (mut world, client) = over_a_long_path();
+    for _ in 0..30 {
+        client.write(&mut world.hosts[0], b".").unwrap();
+        world.wait(100 * MILLISECOND);
+    }
+    let stats = client.stats(&world.hosts[0]).unwrap();
+    assert!(stats.round_trip > 19 * MILLISECOND, "{stats:?}");
+}
+
+#[test]
+fn a_write_before_every_poll_neither_shortens_the_round_trip_nor_puts_off_the_timeout() {
+    let (mut world, client) = over_a_long_path();
+    (0..200).for_each(|_| _ = write_and_tick(&mut world, client).unwrap());
+    let stats = client.stats(&world.hosts[0]).unwrap();
+    assert!(stats.round_trip > 15 * MILLISECOND, "{stats:?}");
+
+    client.set_timeout(&mut world.hosts[0], SECOND).unwrap();
+    world.cut();
+    let failure = (0..220).find_map(|_| write_and_tick(&mut world, client).err());
+    assert_eq!(failure, Some(SocketError::TimedOut));
+}
+
 #[test]
 fn time_that_the_application_takes_is_not_held_against_the_peer() {
     let mut world = World::new();

@@ -295,8 +295,7 @@ impl Connection {
     /// really leave. The application may have taken any time in between.
     #[inline]
     pub(super) fn depart(&mut self, then: Instant, now: Instant) {
-        if self.vigil.progress_at >= then {
-            self.sender.postpone(self.vigil.progress_at, now);
+        if self.sender.postpone(then, now) {
             self.vigil.progress_at = now;
         }
     }

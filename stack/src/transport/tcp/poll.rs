@@ -94,7 +94,8 @@ impl Tcp {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        if !self.egress.is_empty() || self.borrower.is_some() {
+        // What is departing is timed from the next poll, so no sleep may come before that.
+        if !self.egress.is_empty() || !self.departing.is_empty() || self.borrower.is_some() {
             return Some(Instant::ZERO);
         }
         Some(self.timers.earliest().min(self.gate.deadline())).filter(|&at| at != NEVER)

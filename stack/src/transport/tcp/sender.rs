@@ -80,6 +80,8 @@ pub(super) struct Sender {
     urgent: Option<Urgent>,
     /// The end of the segment that is being timed, and when it left.
     timed: Option<(Seq, Instant)>,
+    /// The first number that the application has had sent since the last poll.
+    pub(super) departing: Option<Seq>,
     pub(super) resent_segments: u32,
     pub(super) timeout: Timeout,
     pub(super) congestion: Congestion,
@@ -109,6 +111,7 @@ impl Sender {
             reorder_doublings: 0,
             urgent: None,
             timed: Some((first + 1, now)),
+            departing: None,
             resent_segments: 0,
             timeout,
             congestion: Congestion::new(control),
@@ -144,15 +147,19 @@ impl Sender {
         self.forget_timing();
     }
 
-    /// Takes what was sent at `then` to have left `now`.
+    /// Takes what is [`departing`](Self::departing), and was sent at `then`, to have left `now`.
+    /// Says whether that is all of the flight. If not, the timer is an older byte's, and stays.
     #[inline]
-    pub(super) fn postpone(&mut self, then: Instant, now: Instant) {
-        if self.due != NEVER {
-            self.due += now - then;
-        }
-        if let Some((_, left)) = self.timed.as_mut().filter(|(_, left)| *left == then) {
+    pub(super) fn postpone(&mut self, then: Instant, now: Instant) -> bool {
+        let Some(first) = self.departing.take() else { return false };
+        if let Some((_, left)) = self.timed.as_mut().filter(|(end, _)| *end > first) {
             *left = now;
         }
+        let is_all = first == self.unacknowledged;
+        if is_all && self.due != NEVER {
+            self.due += now - then;
+        }
+        is_all
     }
 
     /// Takes no round trip from the next ACK, which could answer either of two segments.

@@ -62,6 +62,7 @@ impl Tcp {
         let first = self.sequencer.first(&tuple, self.time_wait.take(&tuple, now), now);
         let index = self.open(arena, tuple, first, Owner::Application, now)?;
         self.connections[index].send_syn(net);
+        self.connections[index].sender.departing = Some(first);
         self.departing.push(index);
         self.settle(arena, index);
         Ok(self.connections.issue(index))
@@ -140,6 +141,7 @@ impl Tcp {
             if self.gate.is_idle() && self.ready.is_empty() && self.departing.is_empty() {
                 net.flush();
             }
+            sender.departing.get_or_insert(run.start);
             sender.note_sent(run, segments, now);
             if !is_reply {
                 connection.ticket = self.gate.issue(sender, segments, now);

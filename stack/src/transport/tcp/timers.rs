@@ -44,9 +44,10 @@ impl Timers {
         self.earliest = self.earliest.min(at);
     }
 
-    /// Takes an alarm that has rung by `now`.
+    /// Takes the earliest alarm, if it has rung by `now`. So a backlog of near ones starves no other.
     pub(super) fn pop(&mut self, now: Instant) -> Option<u32> {
-        let slot = self.near.pop(now).or_else(|| self.far.pop(now));
+        let is_near = self.near.earliest() <= self.far.earliest();
+        let slot = if is_near { &mut self.near } else { &mut self.far }.pop(now);
         self.earliest = self.near.earliest().min(self.far.earliest());
         slot
     }
@@ -129,6 +130,14 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+
+    #[test]
+    fn a_far_alarm_rings_though_near_ones_are_always_due() {
+        let (mut timers, at) = (Timers::new(2), Instant::from_millis);
+        timers.arm(0, at(10), at(0));
+        timers.arm(1, at(11), at(11));
+        assert_eq!([(); 3].map(|()| timers.pop(at(11))), [Some(0), Some(1), None]);
+    }
 
     #[test]
     fn alarms_ring_as_in_a_plain_map() {

@@ -1,6 +1,7 @@
 //! TCP and UDP through the public API, in virtual time unless a test says otherwise.
 
 mod allocation;
+mod chatter;
 mod cores;
 mod crowds;
 mod datagrams;

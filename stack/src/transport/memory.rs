@@ -77,7 +77,10 @@ unsafe impl SocketMemory for Region {
     }
 
     fn more(&self) -> Option<Box<dyn SocketMemory>> {
-        Some(Box::new(Region::lazy(self.span().len()).ok()?))
+        let reserve = || Region::lazy(self.span().len()).ok();
+        // Under a limit, as much again is left for the heap, where running out would abort.
+        let _heap_room = reserve()?;
+        Some(Box::new(reserve()?))
     }
 
     unsafe fn discard(&self, range: Range<usize>) {

@@ -147,9 +147,12 @@ fn of_arguments() {
         assert_exits(&mut under(CAPS, words), 2, &[phrase]);
     }
     // Within the limit, but not within the memory. `bench` holds both ends, so it gets more.
+    // Buffers are reserved in large steps, and the cap may fall anywhere in one.
     for proto in ["udp", "tcp"] {
         let words = format!("bench --proto {proto} --connections 1048576 {PATIENT}");
-        assert_exits(&mut under("--data=1000000000", &words), 1, &["--connections"]);
+        for cap in (950..1000).step_by(5).map(|megabytes| format!("--data={megabytes}000000")) {
+            assert_exits(&mut under(&cap, &words), 1, &["--connections"]);
+        }
     }
     let groups = each(21, |it| format!(" --join 239.0.0.{}", 1 + it));
     let serve = format!("serve --port {} --addr 198.18.0.1/24{groups}", fabric());

@@ -58,10 +58,12 @@ fn a_thousand_seeded_runs_on_bad_links_deliver_every_byte() {
 
 #[test]
 fn a_lost_last_segment_is_recovered_within_10_ms() {
-    for len in [1, 4052, 3 * 4052] {
+    for segments in [0, 1, 3] {
         let mut world = World::new();
         let [client, server] = world.pair();
-        let last = (len - 1) / 4052 * 4052;
+        let size = usize::from(client.stats(&world.hosts[0]).unwrap().segment_size);
+        let len = (segments * size).max(1);
+        let last = (len - 1) / size * size;
         client.write(&mut world.hosts[0], pattern(0, last)).unwrap();
         world.hosts[0].flush();
         world.clock.lanes[0].borrow_mut().lose = 1;

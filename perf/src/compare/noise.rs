@@ -58,6 +58,7 @@ mod tests {
             assert!(super::margin(&[0.0, extreme], &[0.0, 0.0], 0.05) > extreme);
         }
     }
+
     #[test]
     fn critical_values_match_the_tables() {
         let table = [(1, 0.05, 6.314), (2, 0.01, 6.965), (5, 0.025, 2.571), (30, 0.005, 2.750)];

@@ -107,7 +107,6 @@ impl Transport for OnStack<'_> {
     #[inline]
     fn reply(&mut self, socket: Socket, payload: &[u8], arrival: &Arrival) -> io::Result<()> {
         let ours = self.sockets.get(socket.0).ok_or(SocketError::Stale)?;
-
         Ok(ours.socket.reply(self.core, payload, arrival)?)
     }
 

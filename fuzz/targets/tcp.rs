@@ -21,7 +21,7 @@ use pollwire_pmd::checksum::Sum;
 use pollwire_stack::{CongestionControl, Event, SocketError, SocketLimits, TcpListener, TcpStream};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::TcpControl::{self, Fin, None as Plain, Psh, Rst, Syn};
-use smoltcp::wire::{IpProtocol, TcpPacket, TcpSeqNumber};
+use smoltcp::wire::{IpProtocol, TcpPacket, TcpSeqNumber, TcpTimestampRepr};
 use sockets::exchange::pattern;
 use sockets::peer::{Peer, Sent, packet};
 use sockets::{link, world};
@@ -50,6 +50,8 @@ struct Conversation {
     ends: Vec<TcpSeqNumber>,
     /// The numbers of the peer's segments that ran ahead.
     ahead: Vec<TcpSeqNumber>,
+    /// The peer's timestamp.
+    clock: u32,
     read: usize,
     written: usize,
 }
@@ -90,6 +92,7 @@ fn run(input: &mut Input) {
             3 => siege.complain(input),
             4..7 => siege.wait(Duration::from_micros(1 << input.below(26))),
             7..14 => siege.work(input),
+            14 => siege.acknowledge_all(),
             _ => siege.fire(input),
         }
         if !input.one_in(4) {
@@ -140,6 +143,7 @@ impl Siege {
         syn.window_scale = input.pick(&[Some(0), None, Some(2), Some(14), Some(255)]);
         syn.max_seg_size = input.pick(&[Some(1460), None, Some(0), Some(100), Some(u16::MAX)]);
         syn.sack_permitted = !input.one_in(4);
+        syn.timestamp = input.bool().then(|| TcpTimestampRepr::new(talk.clock, 0));
         self.peer.post(&syn);
     }
 
@@ -195,7 +199,10 @@ impl Siege {
         let offset = i64::from(seq.0.wrapping_sub(talk.origin.0)).rem_euclid(1_000_003);
         let len = input.pick(&[0, 0, 0, 1, 7, 100, 256, 1000, 1360]);
         let mut segment = self.peer.segment(control, pattern(offset as usize, len));
-        (segment.ack_number, segment.sack_permitted) = (Some(ack), false);
+        (segment.ack_number, segment.sack_permitted, segment.max_seg_size) =
+            (Some(ack), false, None);
+        talk.clock = talk.clock.wrapping_add_signed(input.pick(&[0, 0, 1, 1, 9, -1, -9, i32::MAX]));
+        segment.timestamp = (!input.one_in(4)).then(|| TcpTimestampRepr::new(talk.clock, 0));
         for block in &mut segment.sack_ranges[..input.below(6).saturating_sub(2)] {
             let start = near(input, talk.acknowledged, 0);
             *block = Some((start.0 as u32, near(input, start, 0).0 as u32));

@@ -10,6 +10,7 @@ mod netlink;
 mod table;
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use pollwire_fuzz::{Input, assert_printable, noise, target, with_file};
 use pollwire_gateway::Config;
@@ -30,14 +31,13 @@ fn seeds() -> Vec<Vec<u8>> {
         include_str!("../../apps/gateway/examples/partitions.toml"),
         include_str!("../../apps/gateway/examples/failover/gateway.toml"),
     ];
-    // Without the prose, and with the settings that it shows commented out.
     let terse = |text: &str| {
-        let lines = text.lines().map(|line| line.trim_start_matches("# "));
-        let is_toml = |line: &&str| line.starts_with("[[") || line.split(' ').nth(1) == Some("=");
-        lines.filter(is_toml).flat_map(|line| [line, "\n"]).collect::<String>().into_bytes()
+        let lines = text.split_inclusive('\n').filter(|line| !line.starts_with('#'));
+        lines.collect::<String>().into_bytes()
     };
     let inline = "interface = [{ name = 'a', port = 'tap:a', addresses = '198.18.0.1/24', \
-                  mac = '02:00:00:00:00:01', dhcp_relay = ['198.18.0.2'] }]\nclamp_mss = false\n";
+                  mac = '02:00:00:00:00:01', dhcp_relay = ['198.18.0.2'] }]\nclamp_mss = false\n\
+                  metrics = '127.0.0.1:9464'\nkernel_table = 7\nbuffers = 512\n";
     let dumps = noise().into_iter().step_by(16).map(|it| [&[FROM_THE_KERNEL], &it[..]].concat());
     examples.map(terse).into_iter().chain([inline.into()]).chain(dumps).collect()
 }
@@ -96,8 +96,7 @@ fn learn(input: &mut Input) {
     }
     let routes = netlink::messages(&datagram).filter_map(|(_, body)| netlink::route(body));
     let table = Table::new(routes.collect(), vec![(1, [198, 18, 1, 9].into())]);
-    static FILE: std::sync::LazyLock<Config> =
-        std::sync::LazyLock::new(|| load(GATEWAY.as_bytes()).unwrap());
+    static FILE: LazyLock<Config> = LazyLock::new(|| load(GATEWAY.as_bytes()).unwrap());
     let mut topology = FILE.topology.clone();
     table.admit(&mut topology).unwrap();
     check_routes(&topology);

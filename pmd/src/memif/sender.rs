@@ -12,7 +12,7 @@ use super::session::Owner;
 use super::slots::{CACHE_LINE, Descriptor};
 use crate::atomic::{AtomicU16, compiler_fence};
 use crate::frame::refusal;
-use crate::{Burst, LinkKind, Loss, Losses, MAX_BURST, Packet, Status, checksum, os};
+use crate::{Burst, Flags, LinkKind, Loss, Losses, MAX_BURST, Packet, Status, checksum, os};
 
 const HEADER: usize = LinkKind::Ethernet.header_len();
 
@@ -65,12 +65,15 @@ impl Sender {
         self.ring.slots().lines(start, count).for_each(os::prefetch_write);
         // One more than is needed, so that each frame can ask for the lines of the next.
         self.note_offers(count + 1);
-        // Ahead of the copies, since a sum's loads would wait behind their stores to the ring.
-        burst.iter_mut().for_each(|frame| checksum::fill_frame(frame, LinkKind::Ethernet));
+        // A sum's loads would wait behind the copies' stores to the ring, so a burst that was made
+        // here has all its sums filled in first. One that is forwarded is spared the extra pass.
+        if burst.first().is_some_and(|frame| frame.flags == Flags::UNFILLED) {
+            burst.iter_mut().for_each(|frame| checksum::fill_frame(frame, LinkKind::Ethernet));
+        }
         let mut taken = 0;
         loop {
-            taken += self.send_plain(&burst[taken..], status.mtu);
-            let Some(frame) = burst.get(taken) else { break };
+            taken += self.send_plain(&mut burst[taken..], status.mtu);
+            let Some(frame) = burst.get_mut(taken) else { break };
             if let Some(loss) = refusal(frame, status) {
                 losses[loss] += 1;
             } else if !self.scatter(frame, losses) {
@@ -148,12 +151,13 @@ impl Sender {
 
     /// Sends frames up to the first that is out of the ordinary or finds no room. Gives the count.
     #[inline(never)]
-    fn send_plain(&mut self, frames: &[Packet], mtu: u16) -> usize {
+    fn send_plain(&mut self, frames: &mut [Packet], mtu: u16) -> usize {
         let (slots, first, offers) = (self.ring.slots(), self.next, &*self.offers);
         let index = self.offer(0).region;
         let (region, most) = (slots.region(index), frames.len().min(self.ready().into()));
         let mut next = first;
-        for frame in &frames[..most] {
+        for frame in &mut frames[..most] {
+            checksum::fill_frame(frame, LinkKind::Ethernet);
             let (bytes, offer) = (&frame[..], &offers[usize::from(next % WINDOW)]);
             let len = bytes.len();
             if len.wrapping_sub(HEADER) > mtu.into()
@@ -163,8 +167,8 @@ impl Sender {
                 break;
             }
             let Some(span) = region.part(offer.offset, len) else { break };
-            span.write(bytes);
             slots.describe(next, len as u32, false);
+            span.write(bytes);
             next = next.wrapping_add(1);
             if len > CACHE_LINE && next != self.noted {
                 region
@@ -178,7 +182,7 @@ impl Sender {
 
     /// Sends a frame in as many slots as it needs, or returns `false` to wait for more.
     #[inline(never)]
-    fn scatter(&mut self, frame: &Packet, losses: &mut Losses) -> bool {
+    fn scatter(&mut self, frame: &mut Packet, losses: &mut Losses) -> bool {
         let (mut pieces, mut capacity) = (0, 0);
         while capacity < frame.len() as u64 {
             if pieces == WINDOW.min(self.ring.capacity()) {
@@ -192,6 +196,7 @@ impl Sender {
             capacity += u64::from(self.offer(pieces).capacity);
             pieces += 1;
         }
+        checksum::fill_frame(frame, LinkKind::Ethernet);
         let (slots, mut rest) = (self.ring.slots(), &frame[..]);
         while !rest.is_empty() {
             let (index, offer) = (self.next, self.offer(0));

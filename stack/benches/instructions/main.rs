@@ -48,7 +48,7 @@ const CASES: &[Case] = &[
     ("`memif` forwarding", 1, 2300, |burst| MEMIF.forward(burst)),
     ("`memif` forwarding", 32, 460, |burst| MEMIF.forward(burst)),
     ("`memif` forwarding, IPv6", 32, 480, |burst| Load { version: V6, ..MEMIF }.forward(burst)),
-    ("`memif` forwarding, 30,000 routes", 32, 750, |burst| Load { routes: 30_000, ..MEMIF }.forward(burst)),
+    ("`memif` forwarding, 30,000 routes", 32, 650, |burst| Load { routes: 30_000, ..MEMIF }.forward(burst)),
     ("`memif` forwarding, 8 equal-cost paths", 32, 510, |burst| Load { paths: 8, ..MEMIF }.forward(burst)),
     ("`memif` forwarding, one rule", 32, 670, |burst| Load { rules: 1, ..MEMIF }.forward(burst)),
     ("`memif` forwarding, 1,024 rules", 32, 680, |burst| Load { rules: 1024, ..MEMIF }.forward(burst)),

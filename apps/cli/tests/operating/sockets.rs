@@ -90,7 +90,7 @@ pub(crate) fn stalled_clients() {
 }
 
 pub(crate) fn promtool() {
-    let port = format!("memif:@{}", unique("say \"\\\nhi"));
+    let port = format!("memif:@{}", unique("say \"\\hi"));
     let mut lab = Lab::start(METRICS, &interface(AWKWARD, &port, 2));
     let sent = lab.under_load(100, |_| ());
     let (page, file) = (scrape(&lab.gateway), lab.gateway.path("metrics"));

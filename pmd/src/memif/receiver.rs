@@ -121,11 +121,10 @@ impl Receiver {
     /// lay their buffers out evenly, so the last two tell where the next is.
     #[inline(always)]
     fn prefetch_likeliest(&self) {
-        let Descriptor { region, offset, .. } = self.likeliest;
+        let Descriptor { region, offset, len, .. } = self.likeliest;
         let region = self.ring.slots().region(region);
-        for line in [0, CACHE_LINE as u32] {
-            os::prefetch(region.hint(offset.wrapping_add(line)));
-        }
+        os::prefetch(region.hint(offset));
+        region.later_lines(offset, (len as usize).min(4 * CACHE_LINE)).for_each(os::prefetch);
     }
 
     /// Gives back whatever slots have been held for a fuller batch.

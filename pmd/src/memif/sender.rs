@@ -85,6 +85,14 @@ impl Sender {
             self.publish();
             let sent = self.next.wrapping_sub(start).min(MAX_BURST as u16);
             self.note_offers(sent + 1);
+            if let [lone] = &burst[..]
+                && self.ready() > 0
+            {
+                // The next frame is likely to be like it, and to be waited for.
+                let Offer { region, offset, .. } = self.offer(0);
+                let region = self.ring.slots().region(region);
+                region.later_lines(offset, lone.len()).for_each(os::prefetch_write);
+            }
             let unread = self.limit.wrapping_sub(self.noted).min(sent);
             self.ring.slots().lines(self.noted, unread).for_each(os::prefetch);
         }

@@ -15,7 +15,7 @@ use super::Idle;
 use crate::{MAX_PORTS, Stack};
 
 /// The packets and timers of each kind that one turn handles.
-const BUDGET: usize = 64;
+const BUDGET: usize = 128;
 
 /// How long a core spins after its last work before it sleeps.
 const QUIET_SPELL: Duration = Duration::from_millis(1);

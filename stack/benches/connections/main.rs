@@ -79,7 +79,7 @@ fn rate_with<const COUNT: usize>(core: &mut Core) -> f64 {
         f64::from(replies) / span.as_secs_f64() / 1e6
     };
     // The first rounds touch each connection's pages.
-    count_for(Duration::from_micros(100_000 + 10 * COUNT as u64));
+    count_for(Duration::from_micros(100_000 + 40 * COUNT as u64));
     count_for(Duration::from_millis(300))
 }
 
